@@ -1,0 +1,49 @@
+use std::io::Write;
+
+use chipherd_model::{Offer, text};
+use chipherd_worker::{Hardware, host_name};
+
+use crate::failure::Failure;
+use crate::flags::DevicesFlags;
+
+pub fn execute(flags: &DevicesFlags) -> Result<(), Failure> {
+    let hardware = Hardware::discover(&flags.devices.options()).map_err(Failure::broken)?;
+    let offer = hardware.offer(host_name());
+    let text = if flags.json { json(&hardware, &offer) } else { table(&hardware, &offer) };
+    writeln!(std::io::stdout(), "{text}")
+        .map_err(|error| Failure::broken(format!("cannot write to standard output: {error}")))
+}
+
+fn json(hardware: &Hardware, offer: &Offer) -> String {
+    let json = serde_json::json!({
+        "host": offer.name,
+        "cores": hardware.host.cores,
+        "memory_bytes": hardware.host.memory_bytes,
+        "per_device": offer.per_device,
+        "devices": offer.devices,
+        "notes": offer.notes,
+    });
+    format!("{json:#}")
+}
+
+fn table(hardware: &Hardware, offer: &Offer) -> String {
+    let (cores, memory) = (
+        text::count(hardware.host.cores as usize, "core"),
+        text::bytes(hardware.host.memory_bytes),
+    );
+    let mut lines =
+        vec![format!("{}: {}, {cores}, {memory} of memory", offer.name, offer.describe_devices())];
+    lines.extend(offer.devices.iter().map(|device| {
+        let memory =
+            if device.memory_bytes > 0 { text::bytes(device.memory_bytes) } else { "-".to_owned() };
+        format!("  {}:{:<3} {}  {memory}  {}", device.kind, device.index, device.model, device.id)
+    }));
+    if offer.per_device > 1 {
+        lines.push(format!("Up to {} processes share each.", offer.per_device));
+    }
+    if offer.devices.is_empty() && !hardware.method().is_empty() {
+        lines.push(format!("Looked for {}.", hardware.method()));
+    }
+    lines.extend(offer.notes.iter().map(|note| format!("note: {note}")));
+    chipherd_report::printable(&lines.join("\n")).into_owned()
+}

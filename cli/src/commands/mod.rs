@@ -1,0 +1,4 @@
+pub mod coordinator;
+pub mod devices;
+pub mod run;
+pub mod worker;

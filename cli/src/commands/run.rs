@@ -1,0 +1,149 @@
+use std::path::Path;
+use std::time::Duration;
+
+use chipherd_client::{Control, Request, Submission};
+use chipherd_coordinator::{Audience, Coordinator};
+use chipherd_model::{Event, RunEvent, Stop, StopCause, VariantEvent, Verdict};
+use chipherd_proto::Dialer;
+use chipherd_report::{Outputs, Terminal};
+use chipherd_worker::{Hardware, Worker, host_name};
+use tokio::sync::mpsc;
+
+use crate::failure::{Failure, on_this_host};
+use crate::flags::RunFlags;
+use crate::signals::StopSignals;
+use crate::state_dir::StateDir;
+
+const REFRESH_INTERVAL: Duration = Duration::from_millis(100);
+/// How long after a signal the coordinator's last events are waited for. CI kills us at about 7 s.
+const INTERRUPT_PATIENCE: Duration = Duration::from_secs(6);
+
+/// What the outputs are fed with: events, or the reason why there will be no more.
+type Feed = Result<Vec<Event>, Stop>;
+
+pub async fn execute(flags: RunFlags) -> Result<Verdict, Failure> {
+    for address in flags.listen.iter().chain(&flags.coordinator) {
+        address.check_allowed(flags.insecure).map_err(Failure::usage)?;
+    }
+    if flags.min_workers > 1 && flags.listen.is_none() && flags.coordinator.is_none() {
+        return Err(Failure::usage(
+            "--min-workers needs --listen or --coordinator: no other worker can join",
+        ));
+    }
+    let spec = request(&flags).into_spec().map_err(Failure::usage)?;
+    let state_dir = StateDir::open(flags.state_dir.as_deref())?;
+    let unwritable = |error| Failure::usage(on_this_host(error));
+    let mut outputs = Outputs::new(Terminal::new(flags.repeat_command()), state_dir.path())
+        .map_err(unwritable)?;
+    if let Some(path) = &flags.junit {
+        outputs.add_report(path).map_err(unwritable)?;
+    }
+    let dialer = match &flags.coordinator {
+        Some(address) => Dialer::Tcp(address.clone()),
+        None => start_own_daemons(&flags, state_dir.path()).await?,
+    };
+
+    let mut signals = StopSignals::listen()?;
+    let submission = tokio::select! {
+        submitted = Submission::submit(dialer, spec) => submitted.map_err(Failure::broken)?,
+        signal = signals.next() => return Err(Failure::interrupted(format!("interrupted by {signal}"))),
+    };
+    let (run, control) = (submission.run(), submission.control());
+    let (sender, feed) = mpsc::channel(1);
+    tokio::spawn(cancel_on_signal(signals, control.clone(), sender.clone()));
+    tokio::spawn(relay(submission, sender));
+    present(feed, &mut outputs, &control).await;
+    Ok(outputs.finish(run.submitted()))
+}
+
+fn request(flags: &RunFlags) -> Request {
+    Request {
+        paths: flags.paths.clone(),
+        pytest_args: flags.pytest_args.clone(),
+        python: flags.python.clone(),
+        kind: flags.devices.kind(),
+        env: flags.env.clone(),
+        collect: flags.collect_mode(),
+        backend: flags.expected_backend(),
+        min_workers: flags.min_workers,
+        worker_wait: flags.worker_wait,
+    }
+}
+
+/// The same coordinator and worker as the daemons, in this process.
+async fn start_own_daemons(flags: &RunFlags, state_dir: &Path) -> Result<Dialer, Failure> {
+    let discover = || Hardware::discover(&flags.devices.options()).map_err(Failure::broken);
+    let hardware = (!flags.no_local_worker).then(discover).transpose()?;
+    let coordinator = Coordinator::start(state_dir).map_err(Failure::broken)?;
+    let dialer = coordinator.serve_privately();
+    if let Some(address) = &flags.listen {
+        let bound = coordinator.listen(address, Audience::Workers).await;
+        tracing::info!(
+            "workers can join at {}",
+            bound.map_err(on_this_host).map_err(Failure::broken)?
+        );
+    }
+    if let Some(hardware) = hardware {
+        tokio::spawn(
+            Worker::new(host_name(), hardware, None, dialer.clone()).run(std::future::pending()),
+        );
+    }
+    Ok(dialer)
+}
+
+async fn relay(mut submission: Submission, feed: mpsc::Sender<Feed>) {
+    loop {
+        let events = submission.next_events().await;
+        let is_last = events.is_err();
+        if feed
+            .send(events.map_err(|error| Stop::new(StopCause::Broken, error.to_string())))
+            .await
+            .is_err()
+            || is_last
+        {
+            return;
+        }
+    }
+}
+
+async fn cancel_on_signal(mut signals: StopSignals, control: Control, feed: mpsc::Sender<Feed>) {
+    let stop =
+        Stop::new(StopCause::Interrupted, format!("interrupted by {}", signals.next().await));
+    let cancel = stop.clone();
+    tokio::spawn(async move { control.cancel(cancel).await });
+    tokio::time::sleep(INTERRUPT_PATIENCE).await;
+    let _ = feed.send(Err(stop)).await;
+}
+
+async fn present(mut feed: mpsc::Receiver<Feed>, outputs: &mut Outputs, control: &Control) {
+    while !outputs.state().ended {
+        let events = match tokio::time::timeout(REFRESH_INTERVAL, feed.recv()).await {
+            Ok(Some(Ok(events))) => events,
+            Ok(Some(Err(stop))) => outputs.state().closing_events(&stop),
+            Ok(None) => return,
+            Err(_) => Vec::new(),
+        };
+        for event in &events {
+            outputs.handle(event);
+            settle_report_path(event, outputs, control);
+        }
+        outputs.refresh();
+    }
+}
+
+/// pytest's `--junitxml` may come from a configuration file, so only a test process knows it.
+/// The run waits until the path has been found writable here.
+fn settle_report_path(event: &Event, outputs: &mut Outputs, control: &Control) {
+    let RunEvent::Variant(variant, VariantEvent::Configured(settings)) = &event.what else {
+        return;
+    };
+    let Some(path) = &settings.junit_path else { return };
+    let (claimed, variant, control) =
+        (outputs.add_report(Path::new(path)), *variant, control.clone());
+    tokio::spawn(async move {
+        match claimed {
+            Ok(()) => control.confirm(variant).await,
+            Err(error) => control.cancel(Stop::new(StopCause::Usage, on_this_host(error))).await,
+        }
+    });
+}

@@ -1,0 +1,37 @@
+use std::fmt::Display;
+use std::io::Write;
+
+use chipherd_model::Verdict;
+
+/// An error that ends a command, and the exit code that it gets.
+pub struct Failure {
+    verdict: Verdict,
+    message: String,
+}
+
+impl Failure {
+    /// The command is wrong.
+    pub fn usage(error: impl Display) -> Self {
+        Self { verdict: Verdict::Usage, message: error.to_string() }
+    }
+
+    /// The command is right, and chipherd or its hosts cannot do it.
+    pub fn broken(error: impl Display) -> Self {
+        Self { verdict: Verdict::Broken, message: error.to_string() }
+    }
+
+    pub fn interrupted(error: impl Display) -> Self {
+        Self { verdict: Verdict::Interrupted, message: error.to_string() }
+    }
+
+    pub fn report(self) -> Verdict {
+        // Not `eprintln!`, which panics if standard error is closed.
+        let _ = writeln!(std::io::stderr(), "error: {}", chipherd_report::printable(&self.message));
+        self.verdict
+    }
+}
+
+/// For errors that come from this machine and do not say so.
+pub fn on_this_host(error: impl Display) -> String {
+    format!("on {}: {error}", chipherd_worker::host_name())
+}

@@ -1,0 +1,47 @@
+//! The `chipherd` binary: flags and wiring.
+
+mod commands;
+mod failure;
+mod flags;
+mod logging;
+mod signals;
+mod state_dir;
+
+use std::process::ExitCode;
+
+use chipherd_model::Verdict;
+use clap::Parser;
+use tokio::runtime::Builder;
+
+use crate::failure::Failure;
+use crate::flags::{Cli, Command};
+
+fn main() -> ExitCode {
+    let result = match Cli::try_parse() {
+        Ok(cli) => execute(cli.command),
+        Err(error) => Ok(flags::explain(error)),
+    };
+    ExitCode::from(result.unwrap_or_else(Failure::report).exit_code())
+}
+
+fn execute(command: Command) -> Result<Verdict, Failure> {
+    logging::init(matches!(command, Command::Worker(_) | Command::Coordinator(_)));
+    // A run's outputs are written on this thread, and its coordinator and worker get another, so
+    // that a slow terminal cannot make them miss heartbeats.
+    let runtime = match command {
+        Command::Run(_) => Builder::new_multi_thread().worker_threads(1).enable_all().build(),
+        _ => Builder::new_current_thread().enable_all().build(),
+    };
+    runtime.map_err(Failure::broken)?.block_on(async {
+        match command {
+            Command::Run(flags) => return commands::run::execute(*flags).await,
+            Command::Worker(flags) => commands::worker::execute(flags).await?,
+            Command::Coordinator(flags) => commands::coordinator::execute(flags).await?,
+            Command::Devices(flags) => commands::devices::execute(&flags)?,
+            Command::KeepLease => {
+                chipherd_worker::keeper::serve().await.map_err(Failure::broken)?
+            }
+        }
+        Ok(Verdict::Passed)
+    })
+}

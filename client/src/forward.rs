@@ -1,0 +1,127 @@
+//! Which of the user's environment variables travel to the workers.
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::fmt;
+use std::str::FromStr;
+
+use wildmatch::WildMatch;
+
+const ALWAYS_FORWARDED: [&str; 9] = [
+    "JAX_*",
+    "XLA_*",
+    "LIBTPU_*",
+    "NCCL_*",
+    "ENABLE_PJRT_COMPATIBILITY",
+    "PY_COLORS",
+    "PYTHONPATH",
+    "PYTHONHASHSEED",
+    "PYTEST_ADDOPTS",
+];
+
+/// Parameters that come from a set must be in the same order in every process. A constant also
+/// keeps their IDs the same from run to run, which `--lf` and the repeat command rely on.
+const HASH_SEED: (&str, &str) = ("PYTHONHASHSEED", "1");
+
+/// One `--env`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum EnvRule {
+    /// The client's variables whose names match; `*` and `?` are wildcards.
+    Forward(String),
+    Set(String, String),
+}
+
+impl FromStr for EnvRule {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        match text.split_once('=') {
+            _ if text.is_empty() || text.starts_with('=') => Err("the variable's name is missing"),
+            Some((name, _)) if name.contains(['*', '?']) => {
+                Err("a pattern cannot be given a value")
+            }
+            Some((name, value)) => Ok(Self::Set(name.to_owned(), value.to_owned())),
+            None => Ok(Self::Forward(text.to_owned())),
+        }
+    }
+}
+
+impl fmt::Display for EnvRule {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Forward(pattern) => f.write_str(pattern),
+            Self::Set(name, value) => write!(f, "{name}={value}"),
+        }
+    }
+}
+
+pub fn variables(
+    rules: &[EnvRule],
+    own: impl IntoIterator<Item = (OsString, OsString)>,
+) -> Vec<(String, String)> {
+    let asked = rules.iter().filter_map(|rule| match rule {
+        EnvRule::Forward(pattern) => Some(pattern.as_str()),
+        EnvRule::Set(..) => None,
+    });
+    let patterns: Vec<_> =
+        ALWAYS_FORWARDED.into_iter().chain(asked.clone()).map(WildMatch::new).collect();
+    let mut chosen = BTreeMap::new();
+    for (name, value) in own {
+        let Some(name) = name.to_str().filter(|name| patterns.iter().any(|it| it.matches(name)))
+        else {
+            continue;
+        };
+        match value.into_string() {
+            _ if name == "CHIPHERD_TOKEN" => {}
+            Ok(value) => drop(chosen.insert(name.to_owned(), value)),
+            Err(_) => tracing::warn!("{name} is not UTF-8, and does not reach other hosts"),
+        }
+    }
+    for pattern in asked.filter(|it| !chosen.keys().any(|name| WildMatch::new(it).matches(name))) {
+        tracing::warn!("--env {pattern}: no such variable is set here");
+    }
+    for rule in rules {
+        if let EnvRule::Set(name, value) = rule {
+            chosen.insert(name.clone(), value.clone());
+        }
+    }
+    let seed = chosen.entry(HASH_SEED.0.to_owned()).or_default();
+    if seed.is_empty() || seed == "random" {
+        HASH_SEED.1.clone_into(seed);
+    }
+    chosen.into_iter().collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn forwarded(rules: &[&str], own: &[(&str, &str)]) -> String {
+        let rules: Vec<EnvRule> = rules.iter().map(|rule| rule.parse().unwrap()).collect();
+        let pairs = variables(&rules, own.iter().map(|(name, value)| (name.into(), value.into())));
+        chipherd_model::text::join(pairs.iter().map(|(name, value)| format!("{name}={value}")), " ")
+    }
+
+    #[test]
+    fn known_prefixes_and_asked_for_variables_travel_and_nothing_else() {
+        let own =
+            [("JAX_A", "1"), ("HOME", "/h"), ("NVTE_B", "2"), ("MY_JAX_C", "3"), ("ONE", "4")];
+        assert_eq!(forwarded(&[], &own), "JAX_A=1 PYTHONHASHSEED=1");
+        assert_eq!(
+            forwarded(&["NVTE_*", "ONE", "JAX_A=x=y"], &own),
+            "JAX_A=x=y NVTE_B=2 ONE=4 PYTHONHASHSEED=1"
+        );
+        assert_eq!(forwarded(&["*"], &[("CHIPHERD_TOKEN", "t")]), "PYTHONHASHSEED=1");
+    }
+
+    #[test]
+    fn the_users_hash_seed_stands_unless_it_is_random() {
+        assert_eq!(forwarded(&[], &[("PYTHONHASHSEED", "0")]), "PYTHONHASHSEED=0");
+        assert_eq!(forwarded(&[], &[("PYTHONHASHSEED", "random")]), "PYTHONHASHSEED=1");
+    }
+
+    #[test]
+    fn a_rule_needs_a_name() {
+        assert!(["", "=1", "A*=1"].iter().all(|text| text.parse::<EnvRule>().is_err()));
+    }
+}

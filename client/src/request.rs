@@ -1,0 +1,67 @@
+use std::hash::{BuildHasher, RandomState};
+use std::path::Path;
+use std::time::Duration;
+
+use chipherd_model::{
+    CollectMode, DeviceKind, ExpectedBackend, PytestSpec, RunSpec, VariantSpec, Workspace,
+};
+
+use crate::forward::{self, EnvRule};
+
+/// What the user asked for, wherever they said it.
+#[derive(Clone, Debug)]
+pub struct Request {
+    pub paths: Vec<String>,
+    pub pytest_args: Vec<String>,
+    pub python: Option<String>,
+    pub kind: Option<DeviceKind>,
+    pub env: Vec<EnvRule>,
+    pub collect: CollectMode,
+    pub backend: ExpectedBackend,
+    pub min_workers: u32,
+    pub worker_wait: Duration,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum RequestError {
+    #[error("cannot tell the current folder: {0}")]
+    NoFolder(#[from] std::io::Error),
+    #[error("the current folder's path is not UTF-8: {0}. Rename it, or run from another.")]
+    FolderNotText(String),
+}
+
+impl Request {
+    /// The workspace is the current folder.
+    pub fn into_spec(self) -> Result<RunSpec, RequestError> {
+        let folder = std::env::current_dir()?;
+        let path = folder
+            .to_str()
+            .ok_or_else(|| RequestError::FolderNotText(folder.display().to_string()))?;
+        // Paths first: an option that takes a list would swallow them.
+        let paths = self.paths.iter().map(|path| relative_to(&folder, path));
+        let pytest = PytestSpec {
+            python: self.python,
+            workspace: Workspace::InPlace(path.to_owned()),
+            args: paths.chain(self.pytest_args).collect(),
+            env: forward::variables(&self.env, std::env::vars_os()),
+            collect: self.collect,
+            backend: self.backend,
+            seed: RandomState::new().hash_one(()) as u32,
+        };
+        let variant = VariantSpec { name: String::new(), kind: self.kind, pytest: pytest.into() };
+        Ok(RunSpec {
+            variants: vec![variant],
+            min_workers: self.min_workers,
+            worker_wait: self.worker_wait,
+        })
+    }
+}
+
+/// So that a worker with a workspace of its own finds the path there.
+fn relative_to(folder: &Path, path: &str) -> String {
+    match folder.to_str().and_then(|folder| path.strip_prefix(folder)) {
+        Some("") => ".".to_owned(),
+        Some(rest) if rest.starts_with('/') => format!(".{rest}"),
+        _ => path.to_owned(),
+    }
+}

@@ -1,0 +1,182 @@
+//! A run's append-only event log.
+//!
+//! Format 1 is the line `chipherd events 1`, and then each `chipherd.v1.Event` after its length as
+//! four little-endian bytes. Followers read from the file, so a slow one costs no memory.
+
+use std::fs::File;
+use std::io::{self, Write};
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use chipherd_proto::{BATCH_BYTES, v1};
+use prost::Message;
+use tokio::sync::watch;
+
+const HEADER: &[u8] = b"chipherd events 1\n";
+const LENGTH_BYTES: usize = 4;
+
+/// How far a log can be read.
+#[derive(Clone, Default)]
+struct Progress {
+    bytes: u64,
+    is_complete: bool,
+    failure: Option<String>,
+}
+
+pub struct LogWriter {
+    path: PathBuf,
+    file: Arc<File>,
+    pending: Vec<u8>,
+    is_complete: bool,
+    progress: watch::Sender<Progress>,
+}
+
+pub struct LogReader {
+    file: Arc<File>,
+    offset: u64,
+    to_skip: u64,
+    progress: watch::Receiver<Progress>,
+}
+
+impl LogWriter {
+    pub fn create(path: &Path) -> io::Result<Self> {
+        let mut file = File::options().read(true).append(true).create_new(true).open(path)?;
+        file.write_all(HEADER)?;
+        let progress =
+            watch::Sender::new(Progress { bytes: HEADER.len() as u64, ..Progress::default() });
+        Ok(Self {
+            path: path.into(),
+            file: file.into(),
+            pending: Vec::new(),
+            is_complete: false,
+            progress,
+        })
+    }
+
+    pub fn append(&mut self, event: &v1::Event) {
+        self.is_complete = matches!(event.what, Some(v1::event::What::Ended(_)));
+        let bytes = event.encode_to_vec();
+        self.pending.extend((bytes.len() as u32).to_le_bytes());
+        self.pending.extend(bytes);
+    }
+
+    /// Fails once, with a message for the user. After that the log takes nothing more.
+    pub fn flush(&mut self) -> Result<(), String> {
+        let pending = std::mem::take(&mut self.pending);
+        if pending.is_empty() || self.progress.borrow().failure.is_some() {
+            return Ok(());
+        }
+        let written = (&*self.file).write_all(&pending).map_err(|error| {
+            format!("cannot write {}: {error}. Make room, or use --state-dir.", self.path.display())
+        });
+        self.progress.send_modify(|progress| match &written {
+            Ok(()) => {
+                progress.bytes += pending.len() as u64;
+                progress.is_complete = self.is_complete;
+            }
+            Err(failure) => progress.failure = Some(failure.clone()),
+        });
+        written
+    }
+
+    pub fn is_complete(&self) -> bool {
+        self.is_complete
+    }
+
+    pub fn has_readers(&self) -> bool {
+        self.progress.receiver_count() > 0
+    }
+
+    pub fn reader(&self, to_skip: u64) -> LogReader {
+        let (file, progress) = (self.file.clone(), self.progress.subscribe());
+        LogReader { file, offset: HEADER.len() as u64, to_skip, progress }
+    }
+}
+
+impl LogReader {
+    /// Waits for more events. `None` after the last.
+    pub async fn next_batch(&mut self) -> io::Result<Option<Vec<v1::Event>>> {
+        loop {
+            let has_news =
+                |it: &Progress| it.bytes > self.offset || it.is_complete || it.failure.is_some();
+            let progress =
+                self.progress.wait_for(has_news).await.map_err(io::Error::other)?.clone();
+            if progress.bytes == self.offset {
+                return progress.failure.map_or(Ok(None), |failure| Err(io::Error::other(failure)));
+            }
+            let events = self.read(progress.bytes)?;
+            if !events.is_empty() {
+                return Ok(Some(events));
+            }
+        }
+    }
+
+    /// Reads about a batch's worth of whole events, and at least one.
+    fn read(&mut self, end: u64) -> io::Result<Vec<v1::Event>> {
+        let mut first_length = [0; LENGTH_BYTES];
+        self.file.read_exact_at(&mut first_length, self.offset)?;
+        let wanted = BATCH_BYTES.max(LENGTH_BYTES + u32::from_le_bytes(first_length) as usize);
+        let mut buffer = vec![0; (end - self.offset).min(wanted as u64) as usize];
+        self.file.read_exact_at(&mut buffer, self.offset)?;
+
+        let (mut events, mut rest) = (Vec::new(), &buffer[..]);
+        while let Some((length, after)) = rest.split_first_chunk()
+            && let Some((event, after)) =
+                after.split_at_checked(u32::from_le_bytes(*length) as usize)
+        {
+            match self.to_skip.checked_sub(1) {
+                Some(fewer) => self.to_skip = fewer,
+                None => events.push(v1::Event::decode(event)?),
+            }
+            rest = after;
+        }
+        if rest.len() == buffer.len() {
+            return Err(io::Error::other("the run's event log is damaged"));
+        }
+        self.offset += (buffer.len() - rest.len()) as u64;
+        Ok(events)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use v1::event::What;
+
+    use super::*;
+
+    fn event(what: What) -> v1::Event {
+        v1::Event { at: 1, variant: 0, what: Some(what) }
+    }
+
+    #[tokio::test]
+    async fn a_reader_resumes_from_any_event_whatever_their_sizes() {
+        let folder = tempfile::tempdir().unwrap();
+        let mut log = LogWriter::create(&folder.path().join("log")).unwrap();
+        let sizes = [1, BATCH_BYTES - 20, 30, BATCH_BYTES + 9, 0];
+        let mut events: Vec<_> = sizes.map(|size| event(What::Output("x".repeat(size)))).into();
+        events.push(event(What::Ended(v1::Empty {})));
+        events.iter().for_each(|event| log.append(event));
+        log.flush().unwrap();
+
+        for skip in 0..=events.len() {
+            let (mut reader, mut read) = (log.reader(skip as u64), Vec::new());
+            while let Some(batch) = reader.next_batch().await.unwrap() {
+                read.extend(batch);
+            }
+            assert!(read == events[skip..], "from event {skip}");
+        }
+    }
+
+    #[test]
+    fn format_1_stays_as_it_is() {
+        let folder = tempfile::tempdir().unwrap();
+        let mut log = LogWriter::create(&folder.path().join("log")).unwrap();
+        log.append(&event(What::Notice("hi".into())));
+        log.flush().unwrap();
+        assert_eq!(
+            std::fs::read(&log.path).unwrap(),
+            b"chipherd events 1\n\x06\0\0\0\x08\x01\x7a\x02hi"
+        );
+    }
+}

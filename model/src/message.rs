@@ -1,0 +1,181 @@
+//! What the coordinator and a worker say to each other about a test process.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::Deserialize;
+
+use crate::{AttemptId, Detail, DeviceKind, Lease, Need, ProcessRef, PytestSpec, Report, Stop};
+
+/// The most tests in one shard. The worker's ticket pipe holds a byte for each, in one page.
+pub const MAX_SHARD_TESTS: usize = 4096;
+
+/// From the coordinator to a worker.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Command {
+    pub to: ProcessRef,
+    pub order: Order,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Order {
+    /// Answered by [`News::Ready`]. Every process that is started ends with [`News::Ended`].
+    Start(Start),
+    /// Answered by [`News::Files`].
+    List,
+    /// Import a file, if this process has not yet. Answered by [`News::Collected`].
+    Collect { file: Arc<str> },
+    /// Run a shard: the tests at these positions in the process's own collection of the file.
+    /// Their attempts count up from `first_attempt`. Ends with [`News::ShardDone`].
+    Run { file: Arc<str>, first_attempt: AttemptId, positions: Vec<u32> },
+    /// Give back up to this many tests from the shard's end. Answered by [`News::Recalled`].
+    Recall { count: u32 },
+    /// The go-ahead that a process waits for after a failure.
+    Proceed,
+    /// Start no further test, tear down and exit.
+    Finish,
+    /// Interrupt the process now, and kill it if it does not exit.
+    Abort,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Start {
+    pub pytest: Arc<PytestSpec>,
+    pub kind: DeviceKind,
+    /// Whether the user asked for this kind, as opposed to it being all that there was.
+    pub kind_was_chosen: bool,
+    pub lease: Lease,
+}
+
+/// From a worker to the coordinator.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Update {
+    pub from: ProcessRef,
+    pub news: News,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum News {
+    Ready(Box<Ready>),
+    /// A part of the process's list of test files.
+    Files {
+        files: Vec<ListedFile>,
+        last: bool,
+    },
+    /// A part of what is in the file that is being collected.
+    Found(Findings),
+    Collected(Collection),
+    Attempted {
+        attempt: AttemptId,
+        report: Report,
+    },
+    Recalled {
+        count: u32,
+    },
+    ShardDone,
+    /// Something went wrong outside any test, and the process goes on.
+    Fault(Box<Detail>),
+    /// The whole variant must stop.
+    Stop(Stop),
+    /// Something the user should know. The same text from many processes is shown once.
+    Notice(String),
+    /// Text for the user's terminal: uncaptured output, or a plugin's summary.
+    Output(String),
+    /// The process and all its descendants are gone, and its lease is free.
+    Ended(End),
+}
+
+/// pytest has parsed its arguments and found the test files.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+pub struct Ready {
+    pub settings: Settings,
+    /// Names and versions, of Python and then of the packages that matter.
+    pub versions: Vec<(String, String)>,
+    /// Equal in processes that found the same files.
+    pub files_digest: String,
+}
+
+/// The pytest options that apply to the run as a whole, as pytest parsed them.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default)]
+pub struct Settings {
+    /// 0 is no limit.
+    pub maxfail: u32,
+    /// 0 is no limit.
+    pub max_processes: u32,
+    pub collect_only: bool,
+    /// Why every process imports every file; `None` when collecting file by file.
+    pub whole_because: Option<String>,
+    pub verbosity: i32,
+    pub junit_path: Option<String>,
+    pub junit_prefix: Option<String>,
+    pub junit_suite_name: String,
+    /// pytest's cache folder, unless it is switched off.
+    pub cache_dir: Option<String>,
+    /// The user's pytest arguments that a repeat of one test would keep.
+    pub repeat_args: Vec<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+pub struct ListedFile {
+    /// The same on every host.
+    pub key: Arc<str>,
+    /// As it would be given to pytest.
+    pub path: Arc<str>,
+    /// What pytest calls the file in a report.
+    pub node_id: Arc<str>,
+    pub size: u64,
+    /// Its text names a marker for several devices, so a larger lease may see more tests in it.
+    pub names_larger_need: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Findings {
+    pub tests: Vec<FoundTest>,
+    pub problems: Vec<Problem>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default)]
+pub struct FoundTest {
+    /// pytest's node ID. Opaque.
+    pub id: Arc<str>,
+    /// How many earlier tests of the file have the same ID.
+    pub occurrence: u32,
+    pub need: Need,
+    /// When files are collected whole: its place in the order of the session, where consecutive
+    /// tests of one file share a number.
+    pub batch: u32,
+    /// Tests with the same key run in one process.
+    pub affinity: Option<Arc<str>>,
+}
+
+/// How importing a file went.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Collection {
+    Done {
+        deselected: u32,
+        duration: Duration,
+    },
+    /// The file sets JAX up, and an earlier file has already started it in this process.
+    NeedsFreshProcess,
+    /// This process did not find such a file.
+    Missing,
+}
+
+/// A file or class that could not be collected, or that skipped itself.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Problem {
+    pub id: Arc<str>,
+    pub report: Report,
+    /// Whether more devices could change it. A missing module, for one, stays missing.
+    pub may_depend_on_lease: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct End {
+    /// Why it should not have ended so; `None` if it ended as it was told to.
+    pub fault: Option<Box<Detail>>,
+    /// Whether it had begun a test and not reported on it.
+    pub in_test: bool,
+}

@@ -1,0 +1,62 @@
+use std::fmt;
+
+use serde::Deserialize;
+
+use crate::text;
+
+/// How many devices of one host a test asks for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Deserialize)]
+#[serde(from = "Option<u32>")]
+pub enum Devices {
+    Count(u32),
+    /// Every device of the host, however many it has.
+    All,
+}
+
+impl From<Option<u32>> for Devices {
+    fn from(count: Option<u32>) -> Self {
+        count.map_or(Self::All, Self::Count)
+    }
+}
+
+/// What a test asks for. Larger needs sort later.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Deserialize)]
+pub struct Need {
+    pub hosts: u32,
+    pub devices: Devices,
+    /// Memory on each device; 0 is no demand.
+    pub memory_bytes: u64,
+}
+
+impl Need {
+    /// What an unmarked test gets.
+    pub const ONE_DEVICE: Self = Self::devices(1);
+    pub const WHOLE_HOST: Self = Self { hosts: 1, devices: Devices::All, memory_bytes: 0 };
+
+    pub const fn devices(count: u32) -> Self {
+        Self { hosts: 1, devices: Devices::Count(count), memory_bytes: 0 }
+    }
+}
+
+impl Default for Need {
+    fn default() -> Self {
+        Self::ONE_DEVICE
+    }
+}
+
+impl fmt::Display for Need {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.devices {
+            Devices::All => f.write_str("every device of a host")?,
+            Devices::Count(0) => f.write_str("no device")?,
+            Devices::Count(n) => f.write_str(&text::count(n as usize, "device"))?,
+        }
+        if self.memory_bytes > 0 {
+            write!(f, " with {} of memory", text::bytes(self.memory_bytes))?;
+        }
+        if self.hosts > 1 {
+            write!(f, " on each of {} hosts", self.hosts)?;
+        }
+        Ok(())
+    }
+}

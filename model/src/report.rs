@@ -1,0 +1,57 @@
+use std::time::Duration;
+
+use serde::Deserialize;
+
+/// How one attempt ended, in pytest's words.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Outcome {
+    Failed,
+    Error,
+    Passed,
+    Skipped,
+    XFailed,
+    XPassed,
+}
+
+impl Outcome {
+    pub fn is_bad(self) -> bool {
+        matches!(self, Self::Failed | Self::Error)
+    }
+}
+
+/// The text behind an outcome. Whoever makes one caps its size.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(default)]
+pub struct Detail {
+    /// The cause in a line or a few.
+    pub message: String,
+    /// The traceback, or the whole story.
+    pub text: String,
+    pub stdout: String,
+    pub stderr: String,
+    pub log: String,
+}
+
+impl Detail {
+    /// Some readers of JUnit show only the message and some only the text, so both get it.
+    pub fn saying(message: impl Into<String>) -> Self {
+        let message = message.into();
+        Self { text: message.clone(), message, ..Self::default() }
+    }
+}
+
+/// The result of one attempt.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Report {
+    pub outcome: Outcome,
+    pub duration: Duration,
+    pub detail: Option<Box<Detail>>,
+}
+
+impl Report {
+    /// A result that did not come from running a test to its end.
+    pub fn instant(outcome: Outcome, detail: Detail) -> Self {
+        Self { outcome, duration: Duration::ZERO, detail: Some(Box::new(detail)) }
+    }
+}

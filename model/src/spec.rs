@@ -1,0 +1,76 @@
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::{DeviceKind, VariantHeading};
+
+/// Everything that a client asks for.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct RunSpec {
+    pub variants: Vec<VariantSpec>,
+    /// How many workers must have joined before the first test starts.
+    pub min_workers: u32,
+    /// How long to wait for them, and for a replacement when a needed worker is lost.
+    pub worker_wait: Duration,
+}
+
+/// One cell of a run's matrix.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct VariantSpec {
+    /// Empty for the only variant of a run.
+    pub name: String,
+    /// `None` takes the best kind that the workers have when the variant starts.
+    pub kind: Option<DeviceKind>,
+    pub pytest: Arc<PytestSpec>,
+}
+
+impl VariantSpec {
+    pub fn heading(&self) -> VariantHeading {
+        VariantHeading { name: self.name.clone() }
+    }
+}
+
+/// How a worker starts a variant's test processes.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct PytestSpec {
+    /// `None` is the worker's own `python`.
+    pub python: Option<String>,
+    pub workspace: Workspace,
+    pub args: Vec<String>,
+    /// Set on top of the worker's environment, and under the lease's variables.
+    pub env: Vec<(String, String)>,
+    pub collect: CollectMode,
+    pub backend: ExpectedBackend,
+    /// The same in every process of the variant, so that all collect the same tests.
+    pub seed: u32,
+}
+
+/// Where the suite is. Paths on the wire are relative to it.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Workspace {
+    /// At this path on the client, and on every worker that has no `--workspace` of its own.
+    InPlace(String),
+}
+
+impl Default for Workspace {
+    fn default() -> Self {
+        Self::InPlace(String::new())
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum CollectMode {
+    /// File by file, unless an option or an unknown plugin needs to see all tests at once.
+    #[default]
+    Auto,
+    File,
+    Whole,
+}
+
+/// The platform that JAX must be on, if a suite starts it.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub enum ExpectedBackend {
+    #[default]
+    OfLease,
+    Named(String),
+    Any,
+}

@@ -1,0 +1,23 @@
+//! Wording shared by the messages of several crates.
+
+/// `1 test`, `2 tests`.
+pub fn count(n: usize, noun: &str) -> String {
+    let ending = match n {
+        1 => "",
+        _ if noun.ends_with('s') => "es",
+        _ => "s",
+    };
+    format!("{n} {noun}{ending}")
+}
+
+/// `24 GiB`, `1.5 GiB`, `512 MiB`.
+pub fn bytes(n: u64) -> String {
+    let (size, unit) = if n >= 1 << 30 { (1u64 << 30, "GiB") } else { (1 << 20, "MiB") };
+    let amount = format!("{:.1}", n as f64 / size as f64);
+    format!("{} {unit}", amount.trim_end_matches(".0"))
+}
+
+/// Joins anything printable.
+pub fn join<T: ToString>(items: impl IntoIterator<Item = T>, separator: &str) -> String {
+    items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(separator)
+}

@@ -1,0 +1,16 @@
+//! Generates the gRPC code with protox, so that building needs no `protoc`.
+
+fn main() -> Result<(), Box<dyn std::error::Error>> {
+    println!("cargo::rerun-if-changed=chipherd");
+    let files = protox::compile(["chipherd/v1/runs.proto", "chipherd/v1/workers.proto"], ["."])?;
+    // Boxed, so that the messages that carry most results stay small.
+    tonic_prost_build::configure()
+        .boxed(".chipherd.v1.Report.detail")
+        .boxed(".chipherd.v1.End.fault")
+        .boxed(".chipherd.v1.Update.news.ready")
+        .boxed(".chipherd.v1.Update.news.fault")
+        .boxed(".chipherd.v1.Event.what.configured")
+        .boxed(".chipherd.v1.Command.order.start")
+        .compile_fds(files)?;
+    Ok(())
+}

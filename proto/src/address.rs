@@ -1,0 +1,82 @@
+use std::fmt;
+use std::net::IpAddr;
+use std::str::FromStr;
+
+/// `host:port`, with an IPv6 host in brackets.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Address {
+    host: String,
+    port: u16,
+}
+
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub enum AddressError {
+    #[error("an address is host:port, as in 127.0.0.1:7070 or [::1]:7070")]
+    Malformed,
+    #[error(
+        "{0} is not a loopback address. Traffic is neither encrypted nor authenticated, and \
+         whoever can reach a coordinator can run code on its workers. On a network that you \
+         trust, pass --insecure."
+    )]
+    NotLoopback(Address),
+}
+
+impl Address {
+    /// Names are not looked up: what they resolve to could change after the check.
+    pub fn check_allowed(&self, insecure: bool) -> Result<(), AddressError> {
+        let is_loopback = match self.host.parse::<IpAddr>() {
+            Ok(ip) => ip.to_canonical().is_loopback(),
+            Err(_) => self.host.eq_ignore_ascii_case("localhost"),
+        };
+        if is_loopback || insecure { Ok(()) } else { Err(AddressError::NotLoopback(self.clone())) }
+    }
+}
+
+impl FromStr for Address {
+    type Err = AddressError;
+
+    fn from_str(text: &str) -> Result<Self, AddressError> {
+        let (host, port) = text.rsplit_once(':').ok_or(AddressError::Malformed)?;
+        let is_name = |c: char| c.is_ascii_alphanumeric() || "-._".contains(c);
+        let host = match host.strip_prefix('[').and_then(|host| host.strip_suffix(']')) {
+            Some(ip) if ip.parse::<std::net::Ipv6Addr>().is_ok() => ip,
+            None if !host.is_empty() && host.chars().all(is_name) => host,
+            _ => return Err(AddressError::Malformed),
+        };
+        Ok(Self { host: host.to_owned(), port: port.parse().map_err(|_| AddressError::Malformed)? })
+    }
+}
+
+impl fmt::Display for Address {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.host.contains(':') {
+            true => write!(f, "[{}]:{}", self.host, self.port),
+            false => write!(f, "{}:{}", self.host, self.port),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_loopback_is_allowed_by_default() {
+        for text in ["127.0.0.1:1", "127.8.9.1:70", "[::1]:7070", "localhost:65535"] {
+            let address: Address = text.parse().unwrap();
+            assert_eq!((address.check_allowed(false), address.to_string()), (Ok(()), text.into()));
+        }
+        for text in ["0.0.0.0:1", "[::]:1", "192.0.2.1:1", "localhost.example:1"] {
+            let address: Address = text.parse().unwrap();
+            assert!(address.check_allowed(false).is_err(), "{text}");
+            assert_eq!(address.check_allowed(true), Ok(()));
+        }
+    }
+
+    #[test]
+    fn anything_else_is_malformed() {
+        for text in ["", "7070", ":7070", "host:", "host:70000", "::1:70", "http://a:1", "a@b:1"] {
+            assert_eq!(text.parse::<Address>(), Err(AddressError::Malformed), "{text}");
+        }
+    }
+}

@@ -1,0 +1,122 @@
+use std::sync::Arc;
+
+use chipherd_model as model;
+use model::{Activity, RunEvent, VariantEvent};
+
+use super::{FromWire, ToWire, WireError, both_ways, from, same_fields, same_values};
+use crate::v1::{self, Empty, activity::Doing, event::What};
+
+same_values! {
+    CaseKind { Test = Test, Collector = Collector, Fault = Fault }
+}
+
+same_fields! {
+    RunSpec { variants, min_workers, worker_wait }
+    VariantSpec { name, kind, pytest }
+    VariantHeading { name }
+    TestFile { path }
+    Case { id, kind, file, position, need }
+    Placement { worker, lease }
+    Attempt { case, process, report, next }
+}
+
+both_ways!(
+    Activity,
+    Doing,
+    |activity| match activity {
+        Activity::Starting => Doing::Starting(Empty {}),
+        Activity::Importing(file) => Doing::Importing(file.0),
+        Activity::Running(case) => Doing::Running(case.0),
+        Activity::Idle => Doing::Idle(Empty {}),
+        Activity::Ended => Doing::Ended(Empty {}),
+    },
+    |doing| match doing {
+        Doing::Starting(_) => Activity::Starting,
+        Doing::Importing(file) => Activity::Importing(from(file)?),
+        Doing::Running(case) => Activity::Running(from(case)?),
+        Doing::Idle(_) => Activity::Idle,
+        Doing::Ended(_) => Activity::Ended,
+    }
+);
+
+impl ToWire<v1::Event> for model::Event {
+    fn to_wire(self) -> v1::Event {
+        let (variant, what) = match self.what {
+            RunEvent::Started { variants } => {
+                (0, What::Started(v1::Started { variants: variants.to_wire() }))
+            }
+            RunEvent::Variant(variant, event) => (variant.0, event.to_wire()),
+            RunEvent::Ended => (0, What::Ended(Empty {})),
+        };
+        v1::Event { at: self.at.to_wire(), variant, what: Some(what) }
+    }
+}
+
+impl ToWire<What> for VariantEvent {
+    fn to_wire(self) -> What {
+        match self {
+            Self::Placed(kind) => What::Placed(kind.to_wire()),
+            Self::WorkerJoined(worker, offer) => {
+                let offer = Arc::unwrap_or_clone(offer).to_wire();
+                What::WorkerJoined(v1::WorkerJoined { worker: worker.0, offer })
+            }
+            Self::Versions(worker, versions) => {
+                What::Versions(v1::Versions { worker: worker.0, versions: versions.to_wire() })
+            }
+            Self::Configured(settings) => What::Configured(settings.to_wire()),
+            Self::Files(files) => What::Files(v1::TestFiles { files: files.to_wire() }),
+            Self::Opened { file, deselected } => {
+                What::Opened(v1::Opened { file: file.0, deselected })
+            }
+            Self::Cases(cases) => What::Cases(v1::Cases { cases: cases.to_wire() }),
+            Self::ProcessStarted(process, grant) => What::ProcessStarted(v1::ProcessStarted {
+                process: process.0,
+                grant: grant.to_wire(),
+            }),
+            Self::Activity(process, activity) => {
+                What::Activity(v1::Activity { process: process.0, doing: Some(activity.to_wire()) })
+            }
+            Self::Attempted(attempt) => What::Attempted(attempt.to_wire()),
+            Self::Notice(text) => What::Notice(text),
+            Self::Output(text) => What::Output(text),
+            Self::Stopped(stop) => What::Stopped(stop.to_wire()),
+        }
+    }
+}
+
+/// `None` for a kind of event that a later release has added.
+impl FromWire<v1::Event> for Option<model::Event> {
+    fn from_wire(wire: v1::Event) -> Result<Self, WireError> {
+        let (at, Some(what)) = (from(wire.at)?, wire.what) else { return Ok(None) };
+        let whole_run = |what| Ok(Some(model::Event { at, what }));
+        let event = match what {
+            What::Started(it) => {
+                return whole_run(RunEvent::Started { variants: from(it.variants)? });
+            }
+            What::Ended(_) => return whole_run(RunEvent::Ended),
+            What::Placed(kind) => VariantEvent::Placed(from(kind)?),
+            What::WorkerJoined(it) => {
+                VariantEvent::WorkerJoined(from(it.worker)?, Arc::new(from(it.offer)?))
+            }
+            What::Versions(it) => VariantEvent::Versions(from(it.worker)?, from(it.versions)?),
+            What::Configured(settings) => VariantEvent::Configured(from(settings)?),
+            What::Files(it) => VariantEvent::Files(from(it.files)?),
+            What::Opened(it) => {
+                VariantEvent::Opened { file: from(it.file)?, deselected: it.deselected }
+            }
+            What::Cases(it) => VariantEvent::Cases(from(it.cases)?),
+            What::ProcessStarted(it) => {
+                VariantEvent::ProcessStarted(from(it.process)?, from(it.grant)?)
+            }
+            What::Activity(it) => match it.doing {
+                Some(doing) => VariantEvent::Activity(from(it.process)?, from(doing)?),
+                None => return Ok(None),
+            },
+            What::Attempted(attempt) => VariantEvent::Attempted(from(attempt)?),
+            What::Notice(text) => VariantEvent::Notice(text),
+            What::Output(text) => VariantEvent::Output(text),
+            What::Stopped(stop) => VariantEvent::Stopped(from(stop)?),
+        };
+        whole_run(RunEvent::Variant(from(wire.variant)?, event))
+    }
+}

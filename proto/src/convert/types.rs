@@ -1,0 +1,96 @@
+use std::sync::Arc;
+
+use chipherd_model as model;
+use model::{Devices, ExpectedBackend, StopCause, Workspace};
+
+use super::{WireError, both_ways, from, required, same_fields, same_values};
+use crate::v1::{self, Empty, pytest_spec, stop::Cause};
+
+same_values! {
+    DeviceKind { Cpu = Cpu, Simulated = Simulated, Gpu = Gpu, Tpu = Tpu }
+    CollectMode { Auto = Auto, File = File, Whole = Whole }
+    Outcome {
+        Passed = Passed, Failed = Failed, Error = Error,
+        Skipped = Skipped, XFailed = Xfailed, XPassed = Xpassed
+    }
+}
+
+same_fields! {
+    ProcessRef { run, variant, process }
+    Need { devices, memory_bytes, hosts }
+    Device { kind, index, model, memory_bytes, id }
+    Offer { name, devices, per_device, cpu_slots, notes }
+    Lease { devices, shares }
+    PytestSpec { python, workspace, args, env, collect, backend, seed }
+    Settings {
+        maxfail, max_processes, collect_only, whole_because, verbosity,
+        junit_path, junit_prefix, junit_suite_name, cache_dir, repeat_args
+    }
+    Detail { message, text, stdout, stderr, log }
+    Report { outcome, duration, detail }
+    Stop { cause, message }
+}
+
+both_ways!((String, String), v1::Pair, |(key, value)| v1::Pair { key, value }, |pair| (
+    pair.key, pair.value
+));
+
+both_ways!(
+    Arc<model::PytestSpec>,
+    Option<v1::PytestSpec>,
+    |spec| Arc::unwrap_or_clone(spec).to_wire(),
+    |spec| Arc::new(from(spec)?)
+);
+
+both_ways!(
+    Devices,
+    Option<u32>,
+    |devices| match devices {
+        Devices::Count(count) => Some(count),
+        Devices::All => None,
+    },
+    |count| count.into()
+);
+
+both_ways!(
+    Workspace,
+    pytest_spec::Workspace,
+    |Workspace::InPlace(path)| pytest_spec::Workspace::InPlace(path),
+    |pytest_spec::Workspace::InPlace(path)| Workspace::InPlace(path)
+);
+required!(Workspace, pytest_spec::Workspace);
+
+both_ways!(
+    ExpectedBackend,
+    Option<pytest_spec::Backend>,
+    |backend| match backend {
+        ExpectedBackend::OfLease => None,
+        ExpectedBackend::Named(name) => Some(pytest_spec::Backend::NamedBackend(name)),
+        ExpectedBackend::Any => Some(pytest_spec::Backend::AnyBackend(Empty {})),
+    },
+    |backend| match backend {
+        None => ExpectedBackend::OfLease,
+        Some(pytest_spec::Backend::NamedBackend(name)) => ExpectedBackend::Named(name),
+        Some(pytest_spec::Backend::AnyBackend(_)) => ExpectedBackend::Any,
+    }
+);
+
+both_ways!(
+    StopCause,
+    Cause,
+    |cause| match cause {
+        StopCause::MaxFail => Cause::MaxFail(Empty {}),
+        StopCause::Exit(code) => Cause::Exit(code.into()),
+        StopCause::Interrupted => Cause::Interrupted(Empty {}),
+        StopCause::Usage => Cause::Usage(Empty {}),
+        StopCause::Broken => Cause::Broken(Empty {}),
+    },
+    |cause| match cause {
+        Cause::MaxFail(_) => StopCause::MaxFail,
+        Cause::Exit(code) => StopCause::Exit(code.try_into().map_err(|_| WireError("exit code"))?),
+        Cause::Interrupted(_) => StopCause::Interrupted,
+        Cause::Usage(_) => StopCause::Usage,
+        Cause::Broken(_) => StopCause::Broken,
+    }
+);
+required!(StopCause, Cause);

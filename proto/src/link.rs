@@ -1,0 +1,126 @@
+//! Delivers messages once and in order, over streams that may break at any point.
+
+use std::collections::VecDeque;
+
+use crate::BATCH_BYTES;
+
+/// One end's books. `T` is what this end sends.
+#[derive(Debug)]
+pub struct Link<T> {
+    unacknowledged: VecDeque<T>,
+    /// The number of the first of those.
+    first: u64,
+    /// How many of those have been sent on the present stream.
+    sent: usize,
+    received: u64,
+}
+
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+#[error("message {expected} was due, and message {got} came")]
+pub struct Gap {
+    expected: u64,
+    got: u64,
+}
+
+impl<T> Default for Link<T> {
+    fn default() -> Self {
+        Self { unacknowledged: VecDeque::new(), first: 0, sent: 0, received: 0 }
+    }
+}
+
+impl<T: prost::Message + Clone> Link<T> {
+    pub fn push(&mut self, message: T) {
+        self.unacknowledged.push_back(message);
+    }
+
+    /// How many messages this end has had. Sending it acknowledges them.
+    pub fn received(&self) -> u64 {
+        self.received
+    }
+
+    pub fn has_unsent(&self) -> bool {
+        self.sent < self.unacknowledged.len()
+    }
+
+    /// Hands over all that is unsent, with the number of each batch's first message.
+    /// With nothing to send there is one empty batch, which serves as a heartbeat.
+    pub fn send_batches(&mut self, mut send: impl FnMut(u64, Vec<T>)) {
+        loop {
+            let (first, batch) = self.next_batch();
+            send(first, batch);
+            if !self.has_unsent() {
+                break;
+            }
+        }
+    }
+
+    fn next_batch(&mut self) -> (u64, Vec<T>) {
+        let mut bytes = 0;
+        let has_room = |message: &&T| {
+            let had_room = bytes < BATCH_BYTES;
+            bytes += message.encoded_len();
+            had_room
+        };
+        let batch: Vec<T> =
+            self.unacknowledged.range(self.sent..).take_while(has_room).cloned().collect();
+        let first = self.first + self.sent as u64;
+        self.sent += batch.len();
+        (first, batch)
+    }
+
+    /// The other end has had this many messages.
+    pub fn acknowledge(&mut self, count: u64) {
+        let done = count.saturating_sub(self.first).min(self.unacknowledged.len() as u64) as usize;
+        self.unacknowledged.drain(..done);
+        self.first += done as u64;
+        self.sent = self.sent.saturating_sub(done);
+    }
+
+    /// A new stream has begun, and the other end has had this many messages.
+    pub fn resume(&mut self, count: u64) {
+        self.acknowledge(count);
+        self.sent = 0;
+    }
+
+    /// Returns those of the other end's messages that are new.
+    pub fn accept<U>(&mut self, first: u64, mut batch: Vec<U>) -> Result<Vec<U>, Gap> {
+        let repeats =
+            self.received.checked_sub(first).ok_or(Gap { expected: self.received, got: first })?;
+        batch.drain(..repeats.min(batch.len() as u64) as usize);
+        self.received += batch.len() as u64;
+        Ok(batch)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_broken_stream_loses_and_repeats_nothing() {
+        let (mut sender, mut receiver) = (Link::<u32>::default(), Link::<u32>::default());
+        let mut deliver = |(first, batch)| receiver.accept(first, batch).unwrap();
+        sender.push(1);
+        assert_eq!(deliver(sender.next_batch()), [1]);
+        sender.push(2);
+        assert_eq!(sender.next_batch(), (1, vec![2]), "this batch is lost");
+        sender.push(3);
+        sender.resume(0);
+        assert_eq!(deliver(sender.next_batch()), [2, 3]);
+        sender.resume(3);
+        assert!(!sender.has_unsent());
+    }
+
+    #[test]
+    fn a_gap_is_an_error() {
+        assert_eq!(Link::<u32>::default().accept(2, vec![7]), Err(Gap { expected: 0, got: 2 }));
+    }
+
+    #[test]
+    fn a_batch_stays_under_the_message_limit() {
+        let mut link = Link::default();
+        (0..10).for_each(|_| link.push("x".repeat(BATCH_BYTES / 2)));
+        assert_eq!(link.next_batch().1.len(), 2);
+        assert_eq!(link.next_batch().0, 2);
+    }
+}

@@ -1,0 +1,59 @@
+//! pytest's record of the last failures, which `--lf` and `--ff` read. No test process sees
+//! enough of the run to write it.
+
+use std::collections::{BTreeMap, HashSet};
+use std::path::Path;
+use std::sync::Arc;
+
+use chipherd_model::{CaseKind, RunState, VariantEvent, VariantState};
+
+use crate::destination::{Destination, WriteError};
+use crate::node_id;
+
+#[derive(Default)]
+pub struct LastFailed {
+    failed: Vec<Arc<str>>,
+    mended: Vec<Arc<str>>,
+}
+
+impl LastFailed {
+    pub fn handle(&mut self, variant: &VariantState, event: &VariantEvent) {
+        let VariantEvent::Attempted(attempt) = event else { return };
+        let Some(case) = variant.case(attempt.case) else { return };
+        if case.kind != CaseKind::Fault && !variant.was_cut_off(attempt) {
+            let list =
+                if attempt.report.outcome.is_bad() { &mut self.failed } else { &mut self.mended };
+            list.push(case.id.clone());
+        }
+    }
+
+    pub fn write(&self, state: &RunState) -> Result<(), WriteError> {
+        let Some(cache) =
+            state.variants.iter().find_map(|variant| variant.settings.cache_dir.as_ref())
+        else {
+            return Ok(());
+        };
+        let (cache, path) = (Path::new(cache), Path::new(cache).join("v/cache/lastfailed"));
+        let read = std::fs::read(&path).ok().and_then(|bytes| serde_json::from_slice(&bytes).ok());
+        let before: BTreeMap<String, bool> = read.unwrap_or_default();
+
+        // A file or class that could not be collected is mended once its tests have results.
+        let mut mended: HashSet<&str> = HashSet::new();
+        for id in self.mended.iter().chain(&self.failed).filter(|_| !before.is_empty()) {
+            mended.insert(id);
+            mended.extend(id.match_indices("::").map(|(end, _)| &id[..end]));
+            let path = node_id::split(id).0;
+            mended.extend(path.match_indices('/').map(|(end, _)| &path[..end]));
+        }
+        let kept = before.keys().map(String::as_str).filter(|id| !mended.contains(id));
+        let after: BTreeMap<&str, bool> =
+            kept.chain(self.failed.iter().map(|id| &**id)).map(|id| (id, true)).collect();
+        if after.keys().eq(before.keys()) {
+            return Ok(());
+        }
+        if !cache.exists() {
+            Destination::at(&cache.join(".gitignore")).write(|out| out.write_all(b"*\n"))?;
+        }
+        Destination::at(&path).write(|out| Ok(serde_json::to_writer_pretty(out, &after)?))
+    }
+}

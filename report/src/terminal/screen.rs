@@ -1,0 +1,95 @@
+//! Standard output, with a live view under it where there is a terminal.
+
+use std::io::{self, IsTerminal, Write};
+
+use console::Style;
+use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
+
+use super::words::printable;
+
+pub struct Screen {
+    pending: String,
+    ends_mid_line: bool,
+    live: Option<ProgressBar>,
+    /// The run goes on without its terminal, so that the report is still written.
+    failure: Option<io::Error>,
+}
+
+/// pytest's rules, in pytest's order.
+fn wants_color(is_terminal: bool) -> bool {
+    let is_set = |name| std::env::var_os(name).is_some_and(|value| !value.is_empty());
+    match std::env::var("PY_COLORS").as_deref() {
+        Ok("1") => true,
+        Ok("0") => false,
+        _ => !is_set("NO_COLOR") && (is_set("FORCE_COLOR") || is_terminal),
+    }
+}
+
+impl Screen {
+    pub fn new() -> Self {
+        let is_terminal =
+            io::stdout().is_terminal() && std::env::var("TERM").is_ok_and(|it| it != "dumb");
+        console::set_colors_enabled(wants_color(is_terminal));
+        console::set_colors_enabled_stderr(wants_color(io::stderr().is_terminal()));
+        // Some CI systems give jobs a terminal, and then keep every frame in the log.
+        let is_ci = std::env::var("CI").is_ok_and(|value| !["", "0", "false"].contains(&&*value));
+        let live = (is_terminal && !is_ci).then(|| {
+            let style = ProgressStyle::with_template("{bar:24.cyan/dim} {prefix}{msg}");
+            let style =
+                style.unwrap_or_else(|_| ProgressStyle::default_bar()).progress_chars("━╸─");
+            ProgressBar::with_draw_target(Some(1), ProgressDrawTarget::stdout()).with_style(style)
+        });
+        Self { pending: String::new(), ends_mid_line: false, live, failure: None }
+    }
+
+    pub fn live_view(&self) -> Option<&ProgressBar> {
+        self.live.as_ref()
+    }
+
+    pub fn end_live_view(&mut self) {
+        self.live.take().inspect(|live| live.finish_and_clear());
+    }
+
+    /// The text must be [`printable`] already.
+    pub fn write(&mut self, text: &str) {
+        self.pending += text;
+        self.ends_mid_line = text.chars().last().map_or(self.ends_mid_line, |last| last != '\n');
+    }
+
+    pub fn line(&mut self, text: impl std::fmt::Display) {
+        let start = if self.ends_mid_line { "\n" } else { "" };
+        self.write(&format!("{start}{text}\n"));
+    }
+
+    pub fn note(&mut self, text: &str) {
+        self.line(format!(
+            "{} {}",
+            Style::new().yellow().apply_to("note:"),
+            printable(text.trim_end())
+        ));
+    }
+
+    pub fn flush(&mut self) {
+        // The live view would wipe out a line that has not ended.
+        let whole = match self.live {
+            Some(_) => self.pending.rfind('\n').map_or(0, |last| last + 1),
+            None => self.pending.len(),
+        };
+        let text: String = self.pending.drain(..whole).collect();
+        if text.is_empty() || self.failure.is_some() {
+            return;
+        }
+        let write = || io::stdout().write_all(text.as_bytes()).and_then(|()| io::stdout().flush());
+        self.failure = self.live.as_ref().map_or_else(write, |live| live.suspend(write)).err();
+    }
+
+    /// Errors come last, on standard error, where people look.
+    pub fn finish<'a>(mut self, errors: impl Iterator<Item = &'a String>) {
+        self.flush();
+        let own = self.failure.map(|error| format!("cannot write to standard output: {error}"));
+        for error in errors.cloned().chain(own) {
+            let label = Style::new().for_stderr().red().bold().apply_to("error:");
+            let _ = writeln!(io::stderr(), "{label} {}", printable(error.trim_end()));
+        }
+    }
+}

@@ -1,0 +1,153 @@
+//! The end of the output: what failed, how to see it again, and the counts.
+
+use std::collections::HashMap;
+use std::path::PathBuf;
+
+use chipherd_model::{Attempt, CaseId, CaseKind, Outcome, RunState, VariantId, VariantState, text};
+use console::Style;
+
+use super::screen::Screen;
+use super::words::{counts, label, one_line, printable, time};
+use crate::node_id;
+
+/// Further failures are only counted. All have been shown in full above, and are in the report.
+const MAX_LISTED: usize = 50;
+
+pub struct Summary {
+    command: Vec<String>,
+    failures: Vec<Failure>,
+    /// For each reason that kept tests from running, the entry that stands for them all.
+    refusals: HashMap<String, usize>,
+    tests_cut_off: usize,
+    files_cut_off: usize,
+}
+
+struct Failure {
+    variant: VariantId,
+    case: CaseId,
+    outcome: Outcome,
+    message: String,
+    alike: usize,
+}
+
+impl Summary {
+    pub fn new(command: Vec<String>) -> Self {
+        Self {
+            command,
+            failures: Vec::new(),
+            refusals: HashMap::new(),
+            tests_cut_off: 0,
+            files_cut_off: 0,
+        }
+    }
+
+    /// Returns whether this is a failure that should be shown in full.
+    pub fn record(&mut self, id: VariantId, variant: &VariantState, attempt: &Attempt) -> bool {
+        let Some(case) = variant.case(attempt.case) else { return false };
+        if variant.was_cut_off(attempt) {
+            self.tests_cut_off += usize::from(case.kind == CaseKind::Test);
+            self.files_cut_off += usize::from(case.kind == CaseKind::Collector);
+            return false;
+        }
+        if !attempt.report.outcome.is_bad() {
+            return false;
+        }
+        let message = one_line(attempt.report.detail.as_ref().map_or("", |detail| &detail.message));
+        if attempt.process.is_none() && case.kind == CaseKind::Test {
+            let first = *self.refusals.entry(message.clone()).or_insert(self.failures.len());
+            if let Some(failure) = self.failures.get_mut(first) {
+                failure.alike += 1;
+                return false;
+            }
+        }
+        let (case, outcome) = (attempt.case, attempt.report.outcome);
+        self.failures.push(Failure { variant: id, case, outcome, message, alike: 0 });
+        true
+    }
+
+    pub fn show(&self, screen: &mut Screen, state: &RunState, reports: &[PathBuf]) {
+        // The one message that follows is then all there is to say.
+        let never_began = |it: &VariantState| {
+            it.tests == 0 && it.stop.as_ref().is_some_and(|stop| stop.is_failure())
+        };
+        if state.variants.iter().all(never_began) {
+            return;
+        }
+        screen.line("");
+        let mut totals = counts(state);
+        for variant in state.variants.iter().filter(|variant| variant.settings.collect_only) {
+            let cases = variant.cases_in_order().into_iter().filter_map(|case| variant.case(case));
+            cases
+                .filter(|case| case.kind == CaseKind::Test)
+                .for_each(|case| screen.line(printable(&case.id)));
+            totals.insert(0, format!("{} collected", text::count(variant.tests, "test")));
+        }
+        self.list_failures(screen, state);
+        self.say_what_did_not_run(screen, state);
+        if let Some(command) = self.failures.iter().find_map(|failure| self.repeat(state, failure))
+        {
+            screen.line(format!(
+                "To repeat the first failure:\n  {}",
+                Style::new().bold().apply_to(printable(&command))
+            ));
+        }
+        for report in reports {
+            screen.line(format!("Report: {}", printable(&report.to_string_lossy())));
+        }
+        if totals.is_empty() {
+            totals.push("no tests ran".to_owned());
+        }
+        screen.line(format!("{} in {}", totals.join(", "), time(state.elapsed)));
+    }
+
+    fn list_failures(&self, screen: &mut Screen, state: &RunState) {
+        for failure in self.failures.iter().take(MAX_LISTED) {
+            let case =
+                state.variant(failure.variant).and_then(|variant| variant.case(failure.case));
+            let alike = (failure.alike > 0).then(|| format!(" and {} more", failure.alike));
+            let name = one_line(case.map_or("?", |case| &case.id)) + &alike.unwrap_or_default();
+            screen.line(format!("{} {name} - {}", label(failure.outcome), failure.message));
+        }
+        if self.failures.len() > MAX_LISTED {
+            screen.line(format!("and {} more", self.failures.len() - MAX_LISTED));
+        }
+    }
+
+    fn say_what_did_not_run(&self, screen: &mut Screen, state: &RunState) {
+        let missing: usize = state.variants.iter().map(VariantState::missing_results).sum();
+        let parts = [(self.tests_cut_off + missing, "test"), (self.files_cut_off, "file")];
+        let parts: Vec<_> = parts
+            .iter()
+            .filter(|(count, _)| *count > 0)
+            .map(|(count, noun)| text::count(*count, noun))
+            .collect();
+        let stop = state.variants.iter().find_map(|variant| variant.stop.as_ref());
+        let why = stop
+            .filter(|stop| !stop.is_failure())
+            .map(|stop| format!(": {}", one_line(&stop.message)));
+        if !parts.is_empty() {
+            screen.line(format!("{} did not run{}", parts.join(" and "), why.unwrap_or_default()));
+        }
+    }
+
+    /// An ID's own path is relative to pytest's root folder, or missing, so the file's is used.
+    fn repeat(&self, state: &RunState, failure: &Failure) -> Option<String> {
+        let variant = state.variant(failure.variant)?;
+        let case = variant.case(failure.case)?;
+        let test = format!(
+            "{}{}",
+            variant.files.get(case.file?.index())?.path,
+            node_id::split(&case.id).1
+        );
+        let pytest_args = variant.settings.repeat_args.iter().map(String::as_str);
+        let separator = (!variant.settings.repeat_args.is_empty()).then_some("--");
+        let words = self
+            .command
+            .iter()
+            .map(String::as_str)
+            .chain([&*test])
+            .chain(separator)
+            .chain(pytest_args);
+        shlex::try_join(words).ok()
+    }
+}

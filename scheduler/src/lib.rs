@@ -1,0 +1,129 @@
+//! Decides which test runs on which device.
+//!
+//! There is no I/O and no clock here. The caller delivers what has happened, one method for each
+//! kind of input, then calls [`Scheduler::plan`] and carries out the [`Output`]s. Times are
+//! durations since any fixed moment.
+
+mod context;
+mod fleet;
+mod shape;
+mod variant;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use chipherd_model::{
+    Command, Event, News, Offer, RunEvent, RunId, RunSpec, Stop, Update, VariantId, VariantSpec,
+    WorkerId,
+};
+
+use crate::context::Context;
+use crate::variant::Variant;
+
+#[derive(Debug)]
+pub enum Output {
+    /// Send this to a worker.
+    Command(WorkerId, Command),
+    /// Append this to a run's log. A report's text passes through by move; none is kept here.
+    Event(RunId, Event),
+}
+
+#[derive(Default)]
+pub struct Scheduler {
+    runs: BTreeMap<RunId, Run>,
+    context: Context,
+}
+
+struct Run {
+    submitted: Duration,
+    /// Those that have not ended.
+    variants: BTreeMap<VariantId, Variant>,
+}
+
+impl Scheduler {
+    pub fn worker_joined(&mut self, now: Duration, worker: WorkerId, offer: Arc<Offer>) {
+        self.context.fleet.join(worker, offer);
+        self.each_variant(now, None, |variant, cx| variant.worker_joined(cx, worker));
+    }
+
+    /// The worker will not be heard from again. `why` completes "worker NAME ...".
+    pub fn worker_lost(&mut self, now: Duration, worker: WorkerId, why: &str) {
+        self.each_variant(now, None, |variant, cx| variant.worker_lost(cx, worker, why));
+        self.context.fleet.leave(worker);
+    }
+
+    pub fn submit(&mut self, now: Duration, run: RunId, spec: &RunSpec) {
+        let what = RunEvent::Started {
+            variants: spec.variants.iter().map(VariantSpec::heading).collect(),
+        };
+        self.context.outputs.push(Output::Event(run, Event { at: Duration::ZERO, what }));
+        let variants = (0..).map(VariantId).zip(&spec.variants);
+        let variants =
+            variants.map(|(id, own)| (id, Variant::new(now, run, id, spec, own.clone())));
+        self.runs.insert(run, Run { submitted: now, variants: variants.collect() });
+    }
+
+    /// The client accepts the settings that pytest parsed.
+    pub fn confirm(&mut self, run: RunId, variant: VariantId) {
+        if let Some(variant) = find(&mut self.runs, run, variant) {
+            variant.confirm();
+        }
+    }
+
+    pub fn cancel(&mut self, now: Duration, run: RunId, stop: &Stop) {
+        self.each_variant(now, Some(run), |variant, cx| variant.stop(cx, stop.clone()));
+    }
+
+    /// News about a process that has been given up, or that is not this worker's, changes nothing.
+    pub fn update(&mut self, now: Duration, worker: WorkerId, Update { from, news }: Update) {
+        self.context.now = now;
+        if matches!(news, News::Ended(_)) {
+            self.context.fleet.release(worker, from);
+        }
+        if let Some(variant) = find(&mut self.runs, from.run, from.variant) {
+            variant.receive(&mut self.context, worker, from.process, news);
+        }
+    }
+
+    /// Acts on the inputs so far. Returns when to call again if nothing else happens before.
+    pub fn plan(&mut self, now: Duration) -> Option<Duration> {
+        self.each_variant(now, None, Variant::plan);
+        while let Some(evicted) = self.context.evictions.pop() {
+            if let Some(variant) = find(&mut self.runs, evicted.run, evicted.variant) {
+                variant.evict(&mut self.context, evicted.process);
+            }
+        }
+        self.runs.retain(|id, run| {
+            run.variants.retain(|_, variant| !variant.has_ended());
+            if run.variants.is_empty() {
+                let event = Event { at: now.saturating_sub(run.submitted), what: RunEvent::Ended };
+                self.context.outputs.push(Output::Event(*id, event));
+            }
+            !run.variants.is_empty()
+        });
+        let variants = self.runs.values().flat_map(|run| run.variants.values());
+        variants.map(|variant| variant.next_plan(&self.context)).min()
+    }
+
+    pub fn take_outputs(&mut self) -> Vec<Output> {
+        std::mem::take(&mut self.context.outputs)
+    }
+
+    fn each_variant(
+        &mut self,
+        now: Duration,
+        only: Option<RunId>,
+        mut action: impl FnMut(&mut Variant, &mut Context),
+    ) {
+        self.context.now = now;
+        for (_, run) in self.runs.iter_mut().filter(|(id, _)| only.is_none_or(|only| only == **id))
+        {
+            run.variants.values_mut().for_each(|variant| action(variant, &mut self.context));
+        }
+    }
+}
+
+fn find(runs: &mut BTreeMap<RunId, Run>, run: RunId, id: VariantId) -> Option<&mut Variant> {
+    runs.get_mut(&run)?.variants.get_mut(&id)
+}

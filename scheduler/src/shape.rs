@@ -1,0 +1,111 @@
+//! What size of lease a need takes on a given host.
+
+use chipherd_model::{DeviceKind, Devices, Need, Offer};
+
+/// A lease without its place. A process serves every need that takes its shape.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Shape {
+    pub devices: u32,
+    pub shares: u32,
+}
+
+impl Shape {
+    const NO_DEVICE: Self = Self { devices: 0, shares: 0 };
+}
+
+/// A host as one variant sees it.
+#[derive(Clone, Copy, Debug)]
+pub struct Capacity {
+    kind: DeviceKind,
+    pub devices: u32,
+    per_device: u32,
+    memory_bytes: u64,
+}
+
+impl Capacity {
+    /// `None` if the host cannot serve this kind. Every host has a CPU.
+    pub fn of(offer: &Offer, kind: DeviceKind) -> Option<Self> {
+        let devices = match kind {
+            DeviceKind::Cpu => 0,
+            _ if offer.kind() == kind => offer.devices.len() as u32,
+            _ => return None,
+        };
+        let (per_device, memory_bytes) = (offer.per_device.max(1), offer.device_memory_bytes());
+        Some(Self { kind, devices, per_device, memory_bytes })
+    }
+
+    /// `largest` is the most devices that any host of the variant has.
+    pub fn fit(self, need: Need, largest: u32) -> Option<Shape> {
+        let too_small = self.devices > 0 && (1..need.memory_bytes).contains(&self.memory_bytes);
+        if need.hosts > 1 || too_small {
+            return None;
+        }
+        let alone = |devices| Some(Shape { devices, shares: self.per_device });
+        match need.devices {
+            Devices::Count(0) => Some(Shape::NO_DEVICE),
+            Devices::Count(1) | Devices::All if self.devices == 0 => Some(Shape::NO_DEVICE),
+            Devices::Count(count) if count > self.devices => None,
+            Devices::Count(1) => Some(Shape { devices: 1, shares: self.shares_for(need) }),
+            // libtpu is only known to work with one chip or with all of them.
+            Devices::Count(_) if self.kind == DeviceKind::Tpu => alone(self.devices),
+            Devices::Count(count) => alone(count),
+            // On one device such a test would skip, although a host that can run it is there.
+            Devices::All if self.devices == 1 && largest > 1 => None,
+            Devices::All => alone(self.devices),
+        }
+    }
+
+    fn shares_for(self, need: Need) -> u32 {
+        match self.memory_bytes / u64::from(self.per_device) {
+            0 => 1,
+            share => need.memory_bytes.div_ceil(share).clamp(1, self.per_device.into()) as u32,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn host(kind: DeviceKind, devices: u32, per_device: u32) -> Capacity {
+        Capacity { kind, devices, per_device, memory_bytes: 24 << 30 }
+    }
+
+    fn shape(devices: u32, shares: u32) -> Option<Shape> {
+        Some(Shape { devices, shares })
+    }
+
+    #[test]
+    fn a_tpu_lease_is_one_chip_or_the_whole_host() {
+        let tpu = host(DeviceKind::Tpu, 8, 1);
+        assert_eq!(tpu.fit(Need::devices(1), 8), shape(1, 1));
+        assert_eq!(tpu.fit(Need::devices(2), 8), shape(8, 1));
+        assert_eq!(tpu.fit(Need::devices(9), 8), None);
+    }
+
+    #[test]
+    fn only_one_device_tests_share_a_gpu_and_memory_takes_more_shares() {
+        let gpu = host(DeviceKind::Gpu, 4, 4);
+        let with_memory = |gib: u64| Need { memory_bytes: gib << 30, ..Need::ONE_DEVICE };
+        assert_eq!(gpu.fit(Need::ONE_DEVICE, 4), shape(1, 1));
+        assert_eq!(gpu.fit(Need::devices(2), 4), shape(2, 4));
+        assert_eq!(gpu.fit(with_memory(13), 4), shape(1, 3));
+        assert_eq!(gpu.fit(with_memory(24), 4), shape(1, 4));
+        assert_eq!(gpu.fit(with_memory(25), 4), None);
+    }
+
+    #[test]
+    fn without_devices_only_a_definite_count_above_one_is_refused() {
+        let cpu = host(DeviceKind::Cpu, 0, 1);
+        assert_eq!(cpu.fit(Need::WHOLE_HOST, 0), shape(0, 0));
+        assert_eq!(cpu.fit(Need::ONE_DEVICE, 0), shape(0, 0));
+        assert_eq!(cpu.fit(Need::devices(2), 0), None);
+    }
+
+    #[test]
+    fn a_whole_host_test_avoids_a_one_device_host_when_there_is_a_larger() {
+        let small = host(DeviceKind::Simulated, 1, 1);
+        assert_eq!(small.fit(Need::WHOLE_HOST, 1), shape(1, 1));
+        assert_eq!(small.fit(Need::WHOLE_HOST, 4), None);
+    }
+}

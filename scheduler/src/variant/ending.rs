@@ -1,0 +1,162 @@
+//! How a variant ends: by running out of work, or by being stopped.
+
+use std::time::Duration;
+
+use chipherd_model::{Detail, Need, Outcome, ProcessId, Report, Stop, StopCause, VariantEvent};
+
+use super::ledger::Pass;
+use super::loss::Loss;
+use super::process::{Fate, Process, State};
+use super::{Phase, Variant};
+use crate::context::Context;
+
+/// How long an aborted variant waits for its workers' word. CI systems kill us at about 7 s.
+const ABORT_PATIENCE: Duration = Duration::from_secs(5);
+
+impl Variant {
+    /// Lets go of the processes that can get no more work, and closes when none is left.
+    pub(super) fn wind_down(&mut self, cx: &mut Context) {
+        let is_working = |process: &Process| {
+            !matches!(process.state, State::Idle) || !process.backlog.is_empty()
+        };
+        let is_quiet = !self.processes.values().any(is_working);
+        if self.phase == Phase::Listing {
+            if self.processes.is_empty() && self.sites.able(Need::ONE_DEVICE).next().is_none() {
+                self.give_up_on_workers(cx);
+            }
+        } else if !self.hands_out_work() {
+        } else if !self.queues.is_empty() {
+            if is_quiet && !self.queues.jobs().any(|job| self.can_be_met(job)) {
+                self.refuse_queued_work(cx);
+            }
+        } else if !self.processes.values().any(Self::may_yet_share) {
+            let is_spare = |p: &Process| matches!(p.state, State::Idle | State::Claimed);
+            let spare = self.processes.iter().filter(|(_, process)| is_spare(process));
+            for id in spare.map(|(id, _)| *id).collect::<Vec<_>>() {
+                self.seal_fate(cx, id, Fate::ToldToFinish);
+            }
+            if self.processes.is_empty() {
+                self.phase = Phase::Closing { give_up: None };
+            }
+        }
+    }
+
+    /// Whether a lost worker may still be replaced. Says so, the first time.
+    fn waits_for_a_worker(&mut self, cx: &mut Context) -> bool {
+        let waits = self
+            .sites
+            .short_since
+            .is_some_and(|since| cx.now < since.saturating_add(self.worker_wait));
+        if waits {
+            let limit = self.worker_wait.as_secs_f64();
+            self.notice(
+                cx,
+                format!(
+                    "no worker is left for the remaining tests; waiting up to {limit} s for one"
+                ),
+            );
+        }
+        waits
+    }
+
+    fn give_up_on_workers(&mut self, cx: &mut Context) {
+        let failure = self.sites.all().find_map(|site| site.start_failure.clone());
+        let message = match failure {
+            Some(why) => format!("pytest did not start {why}"),
+            None if self.waits_for_a_worker(cx) => return,
+            None => format!(
+                "every worker was lost, and none joined within {} s",
+                self.worker_wait.as_secs_f64()
+            ),
+        };
+        self.stop(cx, Stop::new(StopCause::Broken, message));
+    }
+
+    /// Only now, with all else done, are needs called unmeetable: a larger worker might have joined.
+    fn refuse_queued_work(&mut self, cx: &mut Context) {
+        if self.sites.able(Need::ONE_DEVICE).next().is_none() {
+            return self.give_up_on_workers(cx);
+        }
+        if self.waits_for_a_worker(cx) {
+            return;
+        }
+        for job in self.queues.take_all() {
+            let why = format!("not run: it {}", self.sites.explain_unmet(job.need, self.kind));
+            self.abandon(cx, job, Report::instant(Outcome::Error, Detail::saying(why)));
+        }
+        self.unbalanced = true;
+    }
+
+    /// A process asks for the whole variant to stop.
+    pub(super) fn stopped_by(&mut self, cx: &mut Context, id: ProcessId, mut stop: Stop) {
+        let Some(process) = self.processes.get(&id) else { return };
+        let grant = process.grant.clone();
+        // Other processes have accepted the same arguments, so this is one host's or lease's trouble.
+        if stop.is_failure() && matches!(process.state, State::Starting) && self.settings.is_some()
+        {
+            return self.failed_to_start(cx, &grant, &stop.message);
+        }
+        stop.message = format!("on {}: {}", self.describe(&grant), stop.message);
+        self.stop(cx, stop);
+    }
+
+    /// No further test starts. The first cause stands, unless a graver one follows.
+    pub fn stop(&mut self, cx: &mut Context, stop: Stop) {
+        let is_abort =
+            |stop: &Stop| matches!(stop.cause, StopCause::Interrupted | StopCause::Broken);
+        let is_news = self.stop.as_ref().is_none_or(|first| is_abort(&stop) && !is_abort(first));
+        if self.phase == Phase::Ended || !is_news {
+            return;
+        }
+        let fate = if is_abort(&stop) { Fate::ToldToAbort } else { Fate::ToldToFinish };
+        self.phase = Phase::Closing { give_up: is_abort(&stop).then_some(cx.now + ABORT_PATIENCE) };
+        self.emit(cx, VariantEvent::Stopped(stop.clone()));
+        self.stop = Some(stop);
+        for id in self.processes.keys().copied().collect::<Vec<_>>() {
+            self.seal_fate(cx, id, fate);
+        }
+    }
+
+    pub(super) fn conclude_if_closed(&mut self, cx: &mut Context) {
+        let Phase::Closing { give_up } = self.phase else { return };
+        if give_up.is_some_and(|deadline| cx.now >= deadline) {
+            for id in self.processes.keys().copied().collect::<Vec<_>>() {
+                self.process_ended(cx, id, Loss::Vanished("its worker did not answer".to_owned()));
+            }
+        }
+        if self.processes.is_empty() {
+            if let Some(stop) = self.stop.clone() {
+                self.settle_the_rest(cx, stop);
+            }
+            self.phase = Phase::Ended;
+        }
+    }
+
+    /// Gives an outcome to every known test and unopened file that a stop has cut off.
+    fn settle_the_rest(&mut self, cx: &mut Context, stop: Stop) {
+        let outcome =
+            if stop.cause == StopCause::MaxFail { Outcome::Skipped } else { Outcome::Error };
+        let reason = stop.reason();
+        let report =
+            |what: &str| Report::instant(outcome, Detail::saying(format!("{what}: {reason}")));
+        for case in self.ledger.unsettled_cases() {
+            self.settle(cx, case, None, report("not run"));
+        }
+        for file in self.ledger.file_ids() {
+            let passes = self.ledger[file].passes.iter().filter(|(_, pass)| **pass == Pass::Wanted);
+            for need in passes.map(|(need, _)| *need).collect::<Vec<_>>() {
+                let what = if self.ledger[file].opened { "not run" } else { "not opened" };
+                self.abandon_pass(cx, file, need, None, report(what));
+            }
+        }
+        // Whoever reads only the report must see that the run was not good.
+        let needs_case = match stop.cause {
+            StopCause::Usage | StopCause::Broken => true,
+            StopCause::Exit(0) => false,
+            StopCause::MaxFail | StopCause::Exit(_) | StopCause::Interrupted => self.failures == 0,
+        };
+        if needs_case {
+            self.add_fault(cx, "run", None, stop.detail());
+        }
+    }
+}

@@ -1,0 +1,184 @@
+//! The files and tests that a variant knows of.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::ops::{Index, IndexMut};
+use std::sync::Arc;
+use std::time::Duration;
+
+use chipherd_model::{CaseId, FileId, FoundTest, ListedFile, Need, Problem, ProcessId};
+
+#[derive(Default)]
+pub struct Ledger {
+    files: Vec<File>,
+    file_keys: HashSet<Arc<str>>,
+    cases: Vec<CaseRecord>,
+}
+
+pub struct File {
+    pub listed: ListedFile,
+    /// Every test that any process has seen in the file.
+    pub entries: Vec<Entry>,
+    entry_of: HashMap<(Arc<str>, u32), usize>,
+    /// The needs under whose lease the file must be collected, and whether it has been.
+    pub passes: BTreeMap<Need, Pass>,
+    /// Problems on a small lease, kept back until the whole host has tried the file.
+    pub held: Vec<Problem>,
+    /// The needs whose leases had those problems. Their tests run on the whole host.
+    pub orphaned: Vec<Need>,
+    /// The collectors that have a case of their own, and whether it is an error: a skip under one
+    /// lease must not hide an error under another.
+    pub reported: HashSet<(Arc<str>, bool)>,
+    pub opened: bool,
+    /// How often a process has been lost while importing it.
+    pub losses: u8,
+    /// It must be the first file that its process imports.
+    pub needs_fresh_process: bool,
+    /// The processes that have imported it, some of them gone.
+    pub importers: Vec<ProcessId>,
+    /// How many processes are importing it in order to take over some of its tests.
+    pub helpers: u32,
+    pub import_time: Duration,
+    pub test_time: Duration,
+    pub tests_timed: u32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Pass {
+    Wanted,
+    Done,
+}
+
+pub struct Entry {
+    pub id: Arc<str>,
+    pub claim: EntryClaim,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum EntryClaim {
+    /// Not part of the run: the lease that it asks for does not have this test.
+    None,
+    /// Seen under another lease, and left for the pass of this need to confirm.
+    Promised(Need),
+    Admitted,
+}
+
+#[derive(Default)]
+pub struct CaseRecord {
+    /// Its place in its file's entries.
+    pub entry: usize,
+    pub settled: bool,
+    /// How often a process has taken it and been lost without anything to show.
+    pub losses: u8,
+}
+
+/// Where each of a file's entries is in one process's collection of that file.
+#[derive(Default)]
+pub struct Positions(Vec<Option<u32>>);
+
+impl Positions {
+    pub fn of(&self, case: &CaseRecord) -> Option<u32> {
+        self.0.get(case.entry).copied().flatten()
+    }
+}
+
+impl Ledger {
+    /// `None` if the file is known already.
+    pub fn add_file(&mut self, listed: ListedFile) -> Option<FileId> {
+        self.file_keys.insert(listed.key.clone()).then(|| {
+            self.files.push(File {
+                listed,
+                entries: Vec::new(),
+                entry_of: HashMap::new(),
+                passes: BTreeMap::new(),
+                held: Vec::new(),
+                orphaned: Vec::new(),
+                reported: HashSet::new(),
+                opened: false,
+                losses: 0,
+                needs_fresh_process: false,
+                importers: Vec::new(),
+                helpers: 0,
+                import_time: Duration::ZERO,
+                test_time: Duration::ZERO,
+                tests_timed: 0,
+            });
+            FileId(self.files.len() as u32 - 1)
+        })
+    }
+
+    pub fn add_case(&mut self, entry: usize) -> CaseId {
+        self.cases.push(CaseRecord { entry, ..CaseRecord::default() });
+        CaseId(self.cases.len() as u32 - 1)
+    }
+
+    pub fn file_ids(&self) -> impl Iterator<Item = FileId> + use<> {
+        (0..self.files.len() as u32).map(FileId)
+    }
+
+    pub fn unsettled_cases(&self) -> Vec<CaseId> {
+        (0..)
+            .map(CaseId)
+            .zip(&self.cases)
+            .filter(|(_, case)| !case.settled)
+            .map(|(id, _)| id)
+            .collect()
+    }
+}
+
+impl File {
+    /// Matches one process's collection with the entries, adding those that are new.
+    /// Returns each test's entry, and the way back.
+    pub fn index(&mut self, found: &[FoundTest]) -> (Vec<usize>, Positions) {
+        let entry_of = |test: &FoundTest| {
+            *self.entry_of.entry((test.id.clone(), test.occurrence)).or_insert_with(|| {
+                self.entries.push(Entry { id: test.id.clone(), claim: EntryClaim::None });
+                self.entries.len() - 1
+            })
+        };
+        let entries: Vec<usize> = found.iter().map(entry_of).collect();
+        let mut positions = vec![None; self.entries.len()];
+        for (position, entry) in (0..).zip(&entries) {
+            positions[*entry] = Some(position);
+        }
+        (entries, Positions(positions))
+    }
+
+    pub fn wants(&self, need: Need) -> bool {
+        self.passes.get(&need) == Some(&Pass::Wanted)
+    }
+
+    pub fn has_passed(&self, need: Need) -> bool {
+        self.passes.get(&need) == Some(&Pass::Done)
+    }
+
+    pub fn promised_to(&self, need: Need) -> Vec<usize> {
+        let promised = |entry: &usize| self.entries[*entry].claim == EntryClaim::Promised(need);
+        (0..self.entries.len()).filter(promised).collect()
+    }
+}
+
+impl Index<FileId> for Ledger {
+    type Output = File;
+    fn index(&self, id: FileId) -> &File {
+        &self.files[id.index()]
+    }
+}
+
+impl IndexMut<FileId> for Ledger {
+    fn index_mut(&mut self, id: FileId) -> &mut File {
+        &mut self.files[id.index()]
+    }
+}
+
+impl Index<CaseId> for Ledger {
+    type Output = CaseRecord;
+    fn index(&self, id: CaseId) -> &CaseRecord {
+        &self.cases[id.index()]
+    }
+}
+
+impl IndexMut<CaseId> for Ledger {
+    fn index_mut(&mut self, id: CaseId) -> &mut CaseRecord {
+        &mut self.cases[id.index()]
+    }
+}

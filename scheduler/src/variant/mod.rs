@@ -1,0 +1,233 @@
+//! One variant of one run: its files, tests, queues and processes.
+//!
+//! The state is declared here. Each submodule adds the methods for one concern.
+
+mod collection;
+mod dispatch;
+mod ending;
+mod ledger;
+mod loss;
+mod process;
+mod provision;
+mod queue;
+mod results;
+mod sites;
+mod startup;
+mod steal;
+
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use chipherd_model::{
+    DeviceKind, Event, Need, News, ProcessId, RunEvent, RunId, RunSpec, Settings, Stop,
+    VariantEvent, VariantId, VariantSpec, WorkerId,
+};
+
+use self::ledger::Ledger;
+use self::process::Process;
+use self::queue::Queues;
+use self::sites::Sites;
+use crate::Output;
+use crate::context::Context;
+
+/// How often running shards are looked at, in case one has become worth splitting.
+const BALANCE_INTERVAL: Duration = Duration::from_millis(50);
+/// Balancing visits every process, so a large variant does it less often than it could.
+const BALANCE_REST_PER_PROCESS: Duration = Duration::from_micros(20);
+
+pub struct Variant {
+    run: RunId,
+    id: VariantId,
+    spec: VariantSpec,
+    submitted: Duration,
+    min_workers: usize,
+    worker_wait: Duration,
+
+    phase: Phase,
+    /// Fixed when the variant leaves [`Phase::Gathering`].
+    kind: DeviceKind,
+    /// From the first process that was ready.
+    settings: Option<Settings>,
+    awaits_confirmation: bool,
+    stop: Option<Stop>,
+    failures: u32,
+    /// The notices and the faults that have been reported, so that each is reported once.
+    notices: HashSet<String>,
+    faults: HashSet<String>,
+
+    sites: Sites,
+    ledger: Ledger,
+    queues: Queues,
+    /// The lists of files that some process has given, or is giving.
+    listings: HashSet<String>,
+
+    processes: BTreeMap<ProcessId, Process>,
+    /// Those that have no work.
+    idle: BTreeSet<ProcessId>,
+    /// Idle processes that have not looked for work since something changed for them.
+    woken: Vec<ProcessId>,
+    /// The process that runs the tests of each affinity key.
+    owners: HashMap<(Need, Arc<str>), ProcessId>,
+    /// Needs for which a busy worker has been cleared. Once each, so that leases don't flap.
+    cleared_for: BTreeSet<Need>,
+    processes_made: u32,
+    attempts_made: u64,
+    /// How long the latest process took to be ready.
+    startup: Duration,
+
+    last_balance: Duration,
+    /// Whether there is a reason to balance before the next interval.
+    unbalanced: bool,
+    fleet_epoch: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Phase {
+    /// Waiting for the expected workers.
+    Gathering,
+    /// Processes are starting, and none has listed the files yet.
+    Listing,
+    Running,
+    /// Waiting for the last processes to exit; after `give_up`, no longer.
+    Closing {
+        give_up: Option<Duration>,
+    },
+    Ended,
+}
+
+impl Variant {
+    pub fn new(
+        now: Duration,
+        run: RunId,
+        id: VariantId,
+        whole: &RunSpec,
+        spec: VariantSpec,
+    ) -> Self {
+        Self {
+            run,
+            id,
+            spec,
+            submitted: now,
+            min_workers: whole.min_workers.max(1) as usize,
+            worker_wait: whole.worker_wait,
+            phase: Phase::Gathering,
+            kind: DeviceKind::Cpu,
+            settings: None,
+            awaits_confirmation: false,
+            stop: None,
+            failures: 0,
+            notices: HashSet::new(),
+            faults: HashSet::new(),
+            sites: Sites::default(),
+            ledger: Ledger::default(),
+            queues: Queues::default(),
+            listings: HashSet::new(),
+            processes: BTreeMap::new(),
+            idle: BTreeSet::new(),
+            woken: Vec::new(),
+            owners: HashMap::new(),
+            cleared_for: BTreeSet::new(),
+            processes_made: 0,
+            attempts_made: 0,
+            startup: Duration::ZERO,
+            last_balance: now,
+            unbalanced: true,
+            fleet_epoch: 0,
+        }
+    }
+
+    pub fn receive(&mut self, cx: &mut Context, worker: WorkerId, id: ProcessId, news: News) {
+        if !self.processes.get(&id).is_some_and(|process| process.is_on(worker)) {
+            return;
+        }
+        match news {
+            News::Ready(ready) => self.ready(cx, worker, id, *ready),
+            News::Files { files, last } => self.listed(cx, id, files, last),
+            News::Found(findings) => self.found(id, findings),
+            News::Collected(collection) => self.collected(cx, id, collection),
+            News::Attempted { attempt, report } => self.attempted(cx, id, attempt, report),
+            News::Recalled { count } => self.recalled(cx, id, count),
+            News::ShardDone => self.shard_done(cx, id),
+            News::Fault(detail) => self.process_fault(cx, id, *detail),
+            News::Stop(stop) => self.stopped_by(cx, id, stop),
+            News::Notice(text) => self.notice(cx, text),
+            News::Output(text) => self.emit(cx, VariantEvent::Output(text)),
+            News::Ended(end) => self.process_ended(cx, id, end.into()),
+        }
+    }
+
+    pub fn plan(&mut self, cx: &mut Context) {
+        if self.phase == Phase::Gathering {
+            self.gather(cx);
+        }
+        if self.is_active() {
+            // Before dispatching, or other work would always take the devices that these wait for.
+            if !self.woken.is_empty() {
+                self.start_solo_jobs(cx);
+            }
+            self.dispatch_woken(cx);
+            if cx.now >= self.next_plan(cx) {
+                self.balance(cx);
+            }
+        }
+        self.conclude_if_closed(cx);
+    }
+
+    /// Everything that looks at the variant as a whole.
+    fn balance(&mut self, cx: &mut Context) {
+        self.unbalanced = false;
+        self.start_solo_jobs(cx);
+        self.woken.extend(&self.idle);
+        self.dispatch_woken(cx);
+        let helpers_wanted = self.steal(cx);
+        self.provision(cx, &helpers_wanted);
+        self.launch_claimed(cx);
+        self.wind_down(cx);
+        (self.last_balance, self.fleet_epoch) = (cx.now, cx.fleet.epoch());
+    }
+
+    pub fn next_plan(&self, cx: &Context) -> Duration {
+        if !self.is_active() {
+            return cx.now + BALANCE_INTERVAL;
+        }
+        let rest = BALANCE_REST_PER_PROCESS * self.processes.len() as u32;
+        let urgent = self.unbalanced || self.fleet_epoch != cx.fleet.epoch();
+        self.last_balance + if urgent { rest } else { rest.max(BALANCE_INTERVAL) }
+    }
+
+    pub fn confirm(&mut self) {
+        self.awaits_confirmation = false;
+        self.unbalanced = true;
+    }
+
+    pub fn has_ended(&self) -> bool {
+        self.phase == Phase::Ended
+    }
+
+    fn is_active(&self) -> bool {
+        matches!(self.phase, Phase::Listing | Phase::Running)
+    }
+
+    /// Whether processes may be given files and tests.
+    fn hands_out_work(&self) -> bool {
+        self.phase == Phase::Running && !self.awaits_confirmation
+    }
+
+    fn collects_whole(&self) -> bool {
+        self.settings.as_ref().is_some_and(|settings| settings.whole_because.is_some())
+    }
+
+    fn emit(&self, cx: &mut Context, event: VariantEvent) {
+        let at = cx.now.saturating_sub(self.submitted);
+        let what = RunEvent::Variant(self.id, event);
+        cx.outputs.push(Output::Event(self.run, Event { at, what }));
+    }
+
+    /// Tells the user, unless they have been told the same already.
+    fn notice(&mut self, cx: &mut Context, text: String) {
+        if self.notices.insert(text.clone()) {
+            self.emit(cx, VariantEvent::Notice(text));
+        }
+    }
+}

@@ -1,0 +1,221 @@
+//! The scheduler's view of a test process, and the changes of state that all concerns share.
+
+use std::collections::{HashMap, VecDeque};
+use std::time::Duration;
+
+use chipherd_model::{
+    Activity, AttemptId, CaseId, Command, FileId, Findings, Grant, Need, Order, ProcessId,
+    ProcessRef, VariantEvent, WorkerId, text,
+};
+
+use super::Variant;
+use super::ledger::Positions;
+use super::queue::Job;
+use crate::Output;
+use crate::context::Context;
+use crate::fleet::Status;
+use crate::shape::{Capacity, Shape};
+
+pub struct Process {
+    pub grant: Grant,
+    pub capacity: Capacity,
+    pub shape: Shape,
+    /// The need that it was started for.
+    pub need: Need,
+    pub state: State,
+    /// When the state, or the current test, began.
+    pub since: Duration,
+    pub fate: Fate,
+    /// Which list of files it has; empty until it is ready.
+    pub files_digest: String,
+    /// Jobs that are this process's alone.
+    pub backlog: VecDeque<Job>,
+    pub imported: HashMap<FileId, Positions>,
+    /// Who gets the tests that have been asked back from this process.
+    pub recall_for: Option<ProcessId>,
+    /// Whether it has finished any import or test.
+    pub made_progress: bool,
+    /// Whether it has looked for work in its present state, and there was none.
+    pub found_no_work: bool,
+}
+
+pub enum State {
+    /// Its lease is claimed, and the processes that were on those devices have not all gone.
+    Claimed,
+    Starting,
+    Listing,
+    Idle,
+    Importing {
+        purpose: Purpose,
+        found: Findings,
+    },
+    Running(Running),
+    /// Waiting for the tests that another process has been asked to give back.
+    AwaitingRecall,
+}
+
+pub enum Purpose {
+    Job(Job),
+    /// To take over tests from a process that is running this file.
+    Help(FileId),
+}
+
+pub struct Running {
+    /// What the shard came from, emptied of its tests.
+    pub job: Job,
+    /// Those without a result, the current one first.
+    pub tests: VecDeque<CaseId>,
+    pub next_attempt: AttemptId,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Fate {
+    Stays,
+    /// Takes no new work, and is told to finish once its backlog is done.
+    Drains,
+    ToldToFinish,
+    ToldToAbort,
+}
+
+impl Purpose {
+    pub fn file(&self) -> FileId {
+        match self {
+            Self::Job(job) => job.file,
+            Self::Help(file) => *file,
+        }
+    }
+}
+
+impl Process {
+    pub fn is_on(&self, worker: WorkerId) -> bool {
+        self.workers().any(|own| own == worker)
+    }
+
+    pub fn workers(&self) -> impl Iterator<Item = WorkerId> {
+        self.grant.iter().map(|placement| placement.worker)
+    }
+
+    pub fn serves(&self, need: Need, largest: u32) -> bool {
+        need == self.need || self.capacity.fit(need, largest) == Some(self.shape)
+    }
+
+    pub fn is_on_its_way(&self) -> bool {
+        matches!(self.state, State::Claimed | State::Starting | State::Listing)
+    }
+
+    pub fn takes_orders(&self) -> bool {
+        self.fate <= Fate::Drains
+    }
+}
+
+impl Variant {
+    pub(super) fn process_ref(&self, process: ProcessId) -> ProcessRef {
+        ProcessRef { run: self.run, variant: self.id, process }
+    }
+
+    /// `host gpu:0,1`.
+    pub(super) fn describe(&self, grant: &Grant) -> String {
+        let places = grant.iter().map(|placement| {
+            format!("{} {}", self.sites.name(placement.worker), placement.lease.describe(self.kind))
+        });
+        text::join(places, " + ")
+    }
+
+    pub(super) fn order(&self, cx: &mut Context, id: ProcessId, order: Order) {
+        let Some(process) = self.processes.get(&id) else { return };
+        let command = Command { to: self.process_ref(id), order };
+        let commands = std::iter::repeat_n(command, process.grant.len());
+        cx.outputs.extend(
+            process
+                .workers()
+                .zip(commands)
+                .map(|(worker, command)| Output::Command(worker, command)),
+        );
+    }
+
+    /// The one place where a process changes state, so that the fleet and the idle set follow.
+    /// Returns the state that it was in.
+    pub(super) fn set_state(&mut self, cx: &mut Context, id: ProcessId, state: State) -> State {
+        let Some(process) = self.processes.get_mut(&id) else { return state };
+        if matches!(state, State::Idle) && process.takes_orders() {
+            self.idle.insert(id);
+            self.woken.push(id);
+        } else {
+            self.idle.remove(&id);
+        }
+        (process.since, process.found_no_work) = (cx.now, false);
+        let before = std::mem::replace(&mut process.state, state);
+        self.sync_status(cx, id);
+        before
+    }
+
+    /// Tells the fleet whether the process can be spared, and learns whether it has been evicted.
+    pub(super) fn sync_status(&mut self, cx: &mut Context, id: ProcessId) {
+        let holder = self.process_ref(id);
+        let Some(process) = self.processes.get_mut(&id) else { return };
+        let is_spare = matches!(process.state, State::Idle) && process.backlog.is_empty();
+        let status = if is_spare { Status::Idle } else { Status::Busy };
+        for placement in &process.grant {
+            if !cx.fleet.set_status(placement.worker, holder, status) {
+                process.fate = process.fate.max(Fate::Drains);
+            }
+        }
+    }
+
+    pub(super) fn show(&self, cx: &mut Context, id: ProcessId, activity: Activity) {
+        self.emit(cx, VariantEvent::Activity(id, activity));
+    }
+
+    /// Gives a job to this process alone, or to the queue if the process is gone.
+    pub(super) fn assign(&mut self, cx: &mut Context, id: ProcessId, job: Job) {
+        let Some(process) = self.processes.get_mut(&id) else { return self.enqueue(job) };
+        process.backlog.push_back(job);
+        if matches!(process.state, State::Idle) {
+            self.set_state(cx, id, State::Idle);
+        }
+    }
+
+    /// The process's devices are wanted for something else.
+    pub fn evict(&mut self, cx: &mut Context, id: ProcessId) {
+        let is_idle = self.idle.contains(&id);
+        let has_backlog =
+            self.processes.get(&id).is_some_and(|process| !process.backlog.is_empty());
+        self.seal_fate(
+            cx,
+            id,
+            if is_idle && !has_backlog { Fate::ToldToFinish } else { Fate::Drains },
+        );
+    }
+
+    /// A fate only ever gets more final. The work that the process still holds is requeued when
+    /// it has ended.
+    pub(super) fn seal_fate(&mut self, cx: &mut Context, id: ProcessId, fate: Fate) {
+        let holder = self.process_ref(id);
+        let Some(process) = self.processes.get_mut(&id).filter(|process| process.fate < fate)
+        else {
+            return;
+        };
+        if matches!(process.state, State::Claimed) {
+            return self.drop_claim(cx, id);
+        }
+        process.fate = fate;
+        for worker in process.workers() {
+            cx.fleet.set_status(worker, holder, Status::Leaving);
+        }
+        self.unbalanced = true;
+        let order = match fate {
+            Fate::Stays | Fate::Drains => return,
+            Fate::ToldToFinish => Order::Finish,
+            Fate::ToldToAbort => Order::Abort,
+        };
+        self.idle.remove(&id);
+        self.order(cx, id, order);
+    }
+
+    /// Forgets a process that was never started.
+    pub(super) fn drop_claim(&mut self, cx: &mut Context, id: ProcessId) {
+        let Some(process) = self.processes.remove(&id) else { return };
+        process.workers().for_each(|worker| cx.fleet.release(worker, self.process_ref(id)));
+        process.backlog.into_iter().for_each(|job| self.enqueue(job));
+    }
+}

@@ -1,0 +1,190 @@
+//! Decides which processes to start, and where.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
+
+use chipherd_model::{Command, Need, Order, Placement, ProcessId, Start, VariantEvent, WorkerId};
+
+use super::process::{Fate, Process, State};
+use super::queue::Job;
+use super::{Phase, Variant};
+use crate::Output;
+use crate::context::Context;
+use crate::fleet::{Claim, Evict};
+use crate::shape::Shape;
+
+/// How many waiting solo jobs are tried at a time, which bounds the cost of a long list.
+const SOLO_JOBS_TRIED: usize = 16;
+
+impl Variant {
+    /// Claims leases for the queued work that no process is on its way to.
+    pub(super) fn provision(&mut self, cx: &mut Context, helpers: &BTreeMap<Need, usize>) {
+        if self.phase == Phase::Listing {
+            // Waiting for the list would put a second start-up before every run.
+            return self.add_processes(cx, Need::ONE_DEVICE, usize::MAX);
+        }
+        if !self.hands_out_work() {
+            return;
+        }
+        // Large needs first: small ones fit around them, and not the other way round.
+        let needs: BTreeSet<Need> = self.queues.needs().chain(helpers.keys().copied()).collect();
+        for need in needs.into_iter().rev() {
+            let wanted = self.queues.len(need) + helpers.get(&need).unwrap_or(&0);
+            let coming = self.serving(need).filter(|p| p.is_on_its_way() && p.backlog.is_empty());
+            self.add_processes(cx, need, wanted.saturating_sub(coming.count()));
+            self.clear_a_worker_for(cx, need);
+        }
+    }
+
+    fn serving(&self, need: Need) -> impl Iterator<Item = &Process> {
+        let largest = self.sites.largest();
+        self.processes.values().filter(move |p| p.fate == Fate::Stays && p.serves(need, largest))
+    }
+
+    /// Goes round the workers, so that the processes spread.
+    fn add_processes(&mut self, cx: &mut Context, need: Need, mut wanted: usize) {
+        for evict in [Evict::Nobody, Evict::IdleOthers] {
+            if wanted == 0 {
+                return;
+            }
+            let mut workers: VecDeque<_> = self.sites.able(need).collect();
+            while wanted > 0
+                && let Some(place) = workers.pop_front()
+            {
+                if self.claim(cx, need, place, evict).is_some() {
+                    wanted -= 1;
+                    workers.push_back(place);
+                }
+            }
+        }
+    }
+
+    /// On one host a larger need waits until the small work is done, when the devices fall idle
+    /// anyway. With several, one host changes over at once while the others keep going.
+    fn clear_a_worker_for(&mut self, cx: &mut Context, need: Need) {
+        let is_starved = need > Need::ONE_DEVICE
+            && self.queues.len(need) > 0
+            && self.queues.len(Need::ONE_DEVICE) > 0
+            && !self.cleared_for.contains(&need)
+            && self.serving(need).next().is_none();
+        if is_starved && self.sites.able(Need::ONE_DEVICE).nth(1).is_some() {
+            let places: Vec<_> = self.sites.able(need).collect();
+            if places.into_iter().any(|place| self.claim(cx, need, place, Evict::Anybody).is_some())
+            {
+                self.cleared_for.insert(need);
+            }
+        }
+    }
+
+    /// Gives solo jobs a new process each, in place of an idle one if need be.
+    pub(super) fn start_solo_jobs(&mut self, cx: &mut Context) {
+        let mut waiting = Vec::new();
+        while self.hands_out_work()
+            && waiting.len() < SOLO_JOBS_TRIED
+            && let Some(job) = self.queues.solo.pop_front()
+        {
+            if self.is_obsolete(&job) {
+                continue;
+            }
+            let places: Vec<_> = self.places_for(&job).collect();
+            let claimed = [Evict::Nobody, Evict::Idle].into_iter().find_map(|evict| {
+                places.iter().find_map(|place| self.claim(cx, job.need, *place, evict))
+            });
+            match claimed {
+                Some(id) => self.assign(cx, id, job),
+                None => waiting.push(job),
+            }
+        }
+        self.queues.solo.extend(waiting);
+    }
+
+    fn places_for(&self, job: &Job) -> impl Iterator<Item = (WorkerId, Shape)> {
+        self.sites.able(job.need).filter(|(worker, _)| !job.not_on.contains(worker))
+    }
+
+    pub(super) fn can_be_met(&self, job: &Job) -> bool {
+        self.places_for(job).next().is_some()
+    }
+
+    fn claim(
+        &mut self,
+        cx: &mut Context,
+        need: Need,
+        (worker, shape): (WorkerId, Shape),
+        evict: Evict,
+    ) -> Option<ProcessId> {
+        if self.process_limit().is_some_and(|limit| self.processes.len() >= limit) {
+            // An idle process gives up its place under the limit as it would its devices.
+            let spare = self.idle.first().copied().filter(|_| evict != Evict::Nobody);
+            spare.into_iter().for_each(|id| self.evict(cx, id));
+            return None;
+        }
+        let site = self.sites.get(worker)?;
+        let (id, capacity) = (ProcessId(self.processes_made), site.capacity);
+        let claim =
+            Claim { holder: self.process_ref(id), shape, evict, not_on: &site.devices_given_up() };
+        let (lease, evicted) = cx.fleet.claim(worker, &claim)?;
+        self.processes_made += 1;
+        self.unbalanced = true;
+        let process = Process {
+            grant: vec![Placement { worker, lease }],
+            capacity,
+            shape,
+            need,
+            state: State::Claimed,
+            since: cx.now,
+            fate: Fate::Stays,
+            files_digest: String::new(),
+            backlog: VecDeque::new(),
+            imported: HashMap::new(),
+            recall_for: None,
+            made_progress: false,
+            found_no_work: false,
+        };
+        self.processes.insert(id, process);
+        for holder in evicted {
+            if holder == self.process_ref(holder.process) {
+                self.evict(cx, holder.process);
+            } else {
+                cx.evictions.push(holder);
+            }
+        }
+        Some(id)
+    }
+
+    fn process_limit(&self) -> Option<usize> {
+        self.settings
+            .as_ref()
+            .map(|settings| settings.max_processes as usize)
+            .filter(|limit| *limit > 0)
+    }
+
+    /// The limit comes from pytest, so it is only known when the first processes have started.
+    pub(super) fn is_over_process_limit(&self) -> bool {
+        let staying = || self.processes.values().filter(|p| p.fate == Fate::Stays).count();
+        self.process_limit().is_some_and(|limit| staying() > limit)
+    }
+
+    /// Starts the processes whose devices have been cleared.
+    pub(super) fn launch_claimed(&mut self, cx: &mut Context) {
+        let claimed = self.processes.iter().filter(|(_, p)| matches!(p.state, State::Claimed));
+        for (id, grant) in claimed.map(|(id, p)| (*id, p.grant.clone())).collect::<Vec<_>>() {
+            let is_usable = |own: &Placement| {
+                self.sites.get(own.worker).is_some_and(|site| site.allows(&own.lease))
+            };
+            if !grant.iter().all(is_usable) {
+                self.drop_claim(cx, id);
+            } else if grant.iter().all(|own| cx.fleet.has_room(own.worker, &own.lease)) {
+                self.set_state(cx, id, State::Starting);
+                for Placement { worker, lease } in grant.iter().cloned() {
+                    let (pytest, kind_was_chosen) =
+                        (self.spec.pytest.clone(), self.spec.kind.is_some());
+                    let order =
+                        Order::Start(Start { pytest, kind: self.kind, kind_was_chosen, lease });
+                    cx.outputs
+                        .push(Output::Command(worker, Command { to: self.process_ref(id), order }));
+                }
+                self.emit(cx, VariantEvent::ProcessStarted(id, grant));
+            }
+        }
+    }
+}

@@ -1,0 +1,124 @@
+//! Work that waits for a process.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
+
+use chipherd_model::{CaseId, FileId, Need, WorkerId};
+
+use super::Variant;
+
+#[derive(Clone, Debug)]
+pub struct Job {
+    pub file: FileId,
+    pub need: Need,
+    pub task: Task,
+    /// Workers whose processes turned out not to have this file or these tests.
+    pub not_on: Vec<WorkerId>,
+}
+
+#[derive(Clone, Debug)]
+pub enum Task {
+    /// Collect the file under this need's lease, and admit the tests that belong there.
+    Pass,
+    Shard(Shard),
+}
+
+/// Tests of one file and one need, in their order.
+#[derive(Clone, Debug, Default)]
+pub struct Shard {
+    pub tests: VecDeque<CaseId>,
+    pub batch: u32,
+    pub affinity: Option<Arc<str>>,
+}
+
+impl Job {
+    pub fn new(file: FileId, need: Need, task: Task) -> Self {
+        Self { file, need, task, not_on: Vec::new() }
+    }
+
+    /// The same job for other tests.
+    pub fn with_tests(&self, tests: VecDeque<CaseId>) -> Self {
+        let shard = match &self.task {
+            Task::Shard(own) => Shard { tests, batch: own.batch, affinity: own.affinity.clone() },
+            Task::Pass => Shard { tests, ..Shard::default() },
+        };
+        Self { task: Task::Shard(shard), not_on: self.not_on.clone(), ..*self }
+    }
+}
+
+/// Lower goes first.
+type Priority = (u8, u64);
+
+#[derive(Default)]
+pub struct Queues {
+    /// Never holds an empty queue.
+    shared: BTreeMap<Need, BTreeMap<(Priority, u64), Job>>,
+    /// Jobs that each get a new process of their own choosing.
+    pub solo: VecDeque<Job>,
+    arrivals: u64,
+}
+
+impl Queues {
+    fn push(&mut self, priority: Priority, job: Job) {
+        self.arrivals += 1;
+        self.shared.entry(job.need).or_default().insert((priority, self.arrivals), job);
+    }
+
+    /// The most urgent job among the needs that are served.
+    pub fn pop(&mut self, serves: impl Fn(Need) -> bool) -> Option<Job> {
+        let served = self.shared.iter_mut().filter(|(need, _)| serves(**need));
+        let (&need, queue) = served.min_by_key(|(_, queue)| queue.keys().next().copied())?;
+        let (_, job) = queue.pop_first()?;
+        if queue.is_empty() {
+            self.shared.remove(&need);
+        }
+        Some(job)
+    }
+
+    pub fn len(&self, need: Need) -> usize {
+        self.shared.get(&need).map_or(0, BTreeMap::len)
+    }
+
+    pub fn needs(&self) -> impl Iterator<Item = Need> {
+        self.shared.keys().copied()
+    }
+
+    pub fn jobs(&self) -> impl Iterator<Item = &Job> {
+        self.shared.values().flat_map(BTreeMap::values).chain(&self.solo)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.shared.is_empty() && self.solo.is_empty()
+    }
+
+    pub fn take_all(&mut self) -> Vec<Job> {
+        let shared = std::mem::take(&mut self.shared).into_values().flat_map(BTreeMap::into_values);
+        shared.chain(self.solo.drain(..)).collect()
+    }
+}
+
+impl Variant {
+    pub(super) fn enqueue(&mut self, job: Job) {
+        self.unbalanced = true;
+        let file = &self.ledger[job.file];
+        let priority = match &job.task {
+            Task::Shard(shard) if shard.tests.is_empty() => return,
+            _ if file.needs_fresh_process || !job.not_on.is_empty() => {
+                return self.queues.solo.push_back(job);
+            }
+            // Everything is imported already, and plugins may have chosen the order.
+            Task::Pass if self.collects_whole() => (0, 0),
+            Task::Shard(shard) if self.collects_whole() => (1, shard.batch.into()),
+            Task::Shard(_) => (0, 0),
+            // One process gains nothing from another order than pytest's.
+            Task::Pass if self.sites.runs_one_process() => (1, 0),
+            Task::Pass => (1, u64::MAX - file.listed.size),
+        };
+        self.queues.push(priority, job);
+    }
+
+    /// Whether another pass over the file has done this job's work meanwhile.
+    pub(super) fn is_obsolete(&self, job: &Job) -> bool {
+        matches!(job.task, Task::Pass) && !self.ledger[job.file].wants(job.need)
+    }
+}

@@ -1,0 +1,186 @@
+//! From a submitted variant to its list of files.
+
+use std::time::Duration;
+
+use chipherd_model::{
+    DeviceKind, Grant, ListedFile, Need, Order, ProcessId, Ready, Stop, StopCause, TestFile,
+    VariantEvent, WorkerId, text,
+};
+
+use super::process::State;
+use super::sites::describe_offers;
+use super::{Phase, Variant};
+use crate::context::Context;
+use crate::shape::Capacity;
+
+/// Workers that start with the run are not worth a message.
+const QUIET_WAIT: Duration = Duration::from_millis(500);
+
+impl Variant {
+    /// Fixes the variant's kind, once the expected workers are there.
+    pub(super) fn gather(&mut self, cx: &mut Context) {
+        let offers = || cx.fleet.offers().map(|(_, offer)| offer);
+        let suits = |offer| self.spec.kind.is_none_or(|kind| Capacity::of(offer, kind).is_some());
+        let joined = offers().filter(|offer| suits(offer)).count();
+        if joined >= self.min_workers {
+            let best = offers().map(|offer| offer.kind()).max().unwrap_or(DeviceKind::Cpu);
+            self.kind = self.spec.kind.unwrap_or(best);
+            self.phase = Phase::Listing;
+            self.emit(cx, VariantEvent::Placed(self.kind));
+            let workers: Vec<_> = cx.fleet.offers().map(|(worker, _)| worker).collect();
+            return workers.into_iter().for_each(|worker| self.worker_joined(cx, worker));
+        }
+        let waited = cx.now.saturating_sub(self.submitted);
+        if waited < QUIET_WAIT.min(self.worker_wait) {
+            return;
+        }
+        let with_kind = self.spec.kind.map(|kind| format!(" with a {}", kind.noun()));
+        let wanted = text::count(self.min_workers, "worker") + &with_kind.unwrap_or_default();
+        let limit = self.worker_wait.as_secs_f64();
+        if waited < self.worker_wait {
+            self.notice(cx, format!("waiting up to {limit} s for {wanted}; {joined} joined"));
+        } else {
+            let message = format!(
+                "waited {limit} s for {wanted}, and {joined} joined ({}). Start more with \
+                 `chipherd worker`, or change --min-workers or --worker-wait.",
+                describe_offers(offers())
+            );
+            self.stop(cx, Stop::new(StopCause::Broken, message));
+        }
+    }
+
+    pub fn worker_joined(&mut self, cx: &mut Context, worker: WorkerId) {
+        let Some(offer) = cx.fleet.offer(worker).filter(|_| self.is_active()).cloned() else {
+            return;
+        };
+        if self.sites.add(worker, &offer, self.kind) {
+            self.emit(cx, VariantEvent::WorkerJoined(worker, offer));
+        } else {
+            let (name, has, kind) = (&offer.name, offer.describe_devices(), self.kind.noun());
+            self.notice(
+                cx,
+                format!("passing over {name}: it has {has}, and this run is on {kind}s"),
+            );
+        }
+    }
+
+    pub(super) fn ready(
+        &mut self,
+        cx: &mut Context,
+        worker: WorkerId,
+        id: ProcessId,
+        ready: Ready,
+    ) {
+        let Some(process) = self.processes.get_mut(&id) else { return };
+        let Some(site) = self.sites.get_mut(worker) else { return };
+        if !matches!(process.state, State::Starting) {
+            return;
+        }
+        self.startup = cx.now.saturating_sub(process.since);
+        let is_first_here = !site.proven;
+        process
+            .grant
+            .iter()
+            .filter(|own| own.worker == worker)
+            .for_each(|own| site.started(&own.lease));
+        process.files_digest = ready.files_digest;
+        if is_first_here {
+            self.emit(cx, VariantEvent::Versions(worker, ready.versions));
+            self.unbalanced = true;
+        }
+        if self.settings.is_none() {
+            self.awaits_confirmation = ready.settings.junit_path.is_some();
+            self.emit(cx, VariantEvent::Configured(Box::new(ready.settings.clone())));
+            self.settings = Some(ready.settings);
+        }
+        if is_first_here {
+            self.report_start_failures(cx);
+        }
+        self.set_state(cx, id, State::Idle);
+        self.list_if_new(cx, id);
+    }
+
+    /// What pytest finds can depend on the host and the lease, so the run is the union of the
+    /// lists. Only one process is asked for each list.
+    pub(super) fn list_if_new(&mut self, cx: &mut Context, id: ProcessId) {
+        let Some(process) = self.processes.get(&id).filter(|_| self.idle.contains(&id)) else {
+            return;
+        };
+        if !self.listings.contains(&process.files_digest) {
+            self.listings.insert(process.files_digest.clone());
+            self.set_state(cx, id, State::Listing);
+            self.order(cx, id, Order::List);
+        }
+    }
+
+    /// A process ended before it had given its whole list. Another that has the same is asked.
+    pub(super) fn relist(&mut self, cx: &mut Context, digest: &str) {
+        self.listings.remove(digest);
+        for id in self.idle.clone() {
+            self.list_if_new(cx, id);
+        }
+    }
+
+    pub(super) fn listed(
+        &mut self,
+        cx: &mut Context,
+        id: ProcessId,
+        files: Vec<ListedFile>,
+        last: bool,
+    ) {
+        let Some(process) = self.processes.get(&id) else { return };
+        if !matches!(process.state, State::Listing) {
+            return;
+        }
+        let need = process.need;
+        let added: Vec<_> =
+            files.into_iter().filter_map(|file| self.ledger.add_file(file)).collect();
+        let paths =
+            added.iter().map(|file| TestFile { path: self.ledger[*file].listed.path.clone() });
+        self.emit(cx, VariantEvent::Files(paths.collect()));
+        for file in added {
+            self.want_pass(file, need);
+            if self.ledger[file].listed.names_larger_need && self.sites.largest() > 1 {
+                self.want_pass(file, Need::WHOLE_HOST);
+            }
+        }
+        if last {
+            if self.phase == Phase::Listing {
+                self.phase = Phase::Running;
+            }
+            self.unbalanced = true;
+            self.set_state(cx, id, State::Idle);
+        }
+    }
+
+    pub(super) fn failed_to_start(&mut self, cx: &mut Context, grant: &Grant, why: &str) {
+        let why = format!("on {}: {why}", self.describe(grant));
+        for placement in grant {
+            if let Some(site) = self.sites.get_mut(placement.worker) {
+                site.failed_to_start(&placement.lease, why.clone());
+            }
+        }
+        self.report_start_failures(cx);
+    }
+
+    /// While nothing has worked anywhere, a failure waits: it may be the run's one message.
+    fn report_start_failures(&mut self, cx: &mut Context) {
+        if self.settings.is_none() {
+            return;
+        }
+        let failures = self.sites.all().filter_map(|site| {
+            let why = site.start_failure.as_ref()?;
+            Some(match site.is_unusable() {
+                true => (format!("passing over {}", site.offer.name), why.clone()),
+                false => {
+                    (format!("a test process did not start on {}", site.offer.name), why.clone())
+                }
+            })
+        });
+        for (what, why) in failures.collect::<Vec<_>>() {
+            if self.notices.insert(what.clone()) {
+                self.emit(cx, VariantEvent::Notice(format!("{what}; {why}")));
+            }
+        }
+    }
+}

@@ -1,0 +1,43 @@
+"""The module that `-p` names. PYTEST_DONT_REWRITE"""
+
+import json
+import os
+import sys
+from collections.abc import Generator
+from typing import Any
+
+import pytest
+
+from .channel import Channel
+from .options import Launch
+from .session import TestProcess
+
+
+def _claim_launch() -> Launch | None:
+    """Takes chipherd's traces out of the environment, so that a nested pytest is a plain one."""
+    text = os.environ.pop("CHIPHERD_LAUNCH", None)
+    if text is None:
+        return None
+    launch = Launch(**json.loads(text))
+    sys.path[:] = [path for path in sys.path if path != launch.folder]
+    users_own = os.environ.pop("PYTHONPATH", "").partition(os.pathsep)[2]
+    if users_own:
+        os.environ["PYTHONPATH"] = users_own
+    return launch
+
+
+_launch = _claim_launch()
+_waiting = [TestProcess(_launch, Channel(_launch.folder))] if _launch else []
+
+
+@pytest.hookimpl(hookwrapper=True, tryfirst=True)
+def pytest_cmdline_main(config: pytest.Config) -> Generator[None, Any, None]:
+    """Runs before xdist reads its options, and around all else that pytest does."""
+    if not _waiting:
+        yield
+        return
+    process = _waiting.pop()
+    process.take_over(config)
+    outcome = yield
+    if outcome.excinfo is None:
+        process.close(int(outcome.get_result()))

@@ -1,0 +1,99 @@
+"""The test files that pytest found, under names that are the same on every host."""
+
+import os
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import pytest
+
+from .channel import Message
+from .internals import Node
+from .needs import names_larger_need
+from .text import bounded_id, checksum
+
+#: Larger files are not searched for markers.
+MAX_SOURCE_BYTES = 16 << 20
+
+
+@dataclass
+class TestFile:
+    """A file, or a folder that could not be collected."""
+
+    key: str
+    path: Path
+    node: Node
+    #: What is still to be expanded into items. One path can have several collectors.
+    deferred: list[Node] = field(default_factory=list)
+    items: list[pytest.Item] = field(default_factory=list)
+    problems: list[Message] = field(default_factory=list)
+    deselected: int = 0
+    import_micros: int = 0
+
+
+class Files:
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._by_path: dict[Path, TestFile] = {}
+        self._by_key: dict[str, TestFile] = {}
+
+    def of(self, node: Node) -> TestFile:
+        """By path, since under `--pyargs` the path in a node ID can be empty."""
+        owner = enclosing_file(node) or node
+        if owner.path not in self._by_path:
+            file = TestFile(self._key(owner.path), owner.path, owner)
+            self._by_path[owner.path] = self._by_key.setdefault(file.key, file)
+        return self._by_path[owner.path]
+
+    def get(self, key: str) -> TestFile | None:
+        return self._by_key.get(key)
+
+    def has_problem(self, path: str) -> bool:
+        """Whether collecting this path, or a folder above it, went wrong."""
+        files = map(self._by_path.get, (Path(path), *Path(path).parents))
+        return any(file and file.problems for file in files)
+
+    def is_folder(self, key: str) -> bool:
+        return (self._folder / key).is_dir()
+
+    def all_items(self) -> list[pytest.Item]:
+        return [item for file in self._by_key.values() for item in file.items]
+
+    def digest(self) -> str:
+        return checksum("\0".join(sorted(self._by_key)))
+
+    def describe(self) -> list[Message]:
+        return [self._describe(file) for file in self._by_key.values()]
+
+    def _describe(self, file: TestFile) -> Message:
+        try:
+            with file.path.open("rb") as source:
+                text = source.read(MAX_SOURCE_BYTES)
+        except OSError:
+            text = b""
+        return {
+            "key": file.key,
+            "path": self._shown(file.path),
+            "node_id": bounded_id(file.node.nodeid or file.key),
+            # Larger goes first, and a problem that is known already should be seen at once.
+            "size": MAX_SOURCE_BYTES + 1 if file.problems else len(text),
+            "names_larger_need": names_larger_need(text),
+        }
+
+    def _shown(self, path: Path) -> str:
+        return str(path.relative_to(self._folder) if path.is_relative_to(self._folder) else path)
+
+    def _key(self, path: Path) -> str:
+        key = os.path.relpath(path, self._folder)
+        for installed in ("site-packages", "dist-packages"):
+            if installed in Path(key).parts:
+                key = f"<installed>/{key.rpartition(installed + os.sep)[2]}"
+        # It must come back from the worker as it was sent.
+        return key.encode(errors="backslashreplace").decode()
+
+
+def enclosing_file(node: Node) -> pytest.File | None:
+    for ancestor in reversed(node.listchain()):
+        # In pytest 7 a package is a file too.
+        if isinstance(ancestor, pytest.File) and not isinstance(ancestor, pytest.Package):
+            return ancestor
+    return None

@@ -1,0 +1,88 @@
+"""Every use of pytest's private parts. The tests run it on each supported version."""
+
+import contextlib
+import os
+from collections.abc import Callable, Iterator
+from typing import Any, cast
+
+import pytest
+
+Node = pytest.Item | pytest.Collector
+
+
+class _WithoutSessionHooks:
+    """`config.hook`, less the two calls that would tell plugins that there are no tests."""
+
+    def __init__(self, hook: object) -> None:
+        self._hook = hook
+
+    def __getattr__(self, name: str) -> Any:
+        if name in ("pytest_collection_modifyitems", "pytest_collection_finish"):
+            return lambda **_: None
+        return getattr(self._hook, name)
+
+
+@contextlib.contextmanager
+def deferring(session: pytest.Session, defer: Callable[[Node], bool]) -> Iterator[None]:
+    """Makes pytest's own collection stop at each node that `defer` keeps for later."""
+    patched, config = cast(Any, session), cast(Any, session.config)
+    genitems, hook = session.genitems, config.hook
+    patched.genitems = lambda node: () if defer(node) else genitems(node)
+    config.hook = _WithoutSessionHooks(hook)
+    try:
+        yield
+    finally:
+        del patched.genitems
+        config.hook = hook
+
+
+def expand(session: pytest.Session, node: Node) -> list[pytest.Item]:
+    return list(session.genitems(node))
+
+
+def forgive_unfound_args(session: pytest.Session, forgive: Callable[[str], bool]) -> None:
+    """Keeps pytest from calling a node ID a usage error, given the path in it."""
+    unfound = cast(Any, session)._notfound
+    unfound[:] = [entry for entry in unfound if not forgive(entry[0].partition("::")[0])]
+
+
+def collection_error(report: pytest.CollectReport) -> BaseException | None:
+    """Only known inside `pytest_make_collect_report`."""
+    excinfo = getattr(getattr(report, "call", None), "excinfo", None)
+    return excinfo.value if excinfo else None
+
+
+def stand_in(parent: pytest.Collector) -> pytest.Item:
+    """An item that never runs. As `nextitem`, it keeps the fixtures of `parent` and above."""
+    return pytest.Function.from_parent(parent, name="chipherd", callobj=lambda: None)
+
+
+def tear_down_for(session: pytest.Session, nextitem: pytest.Item | None) -> None:
+    cast(Any, session)._setupstate.teardown_exact(nextitem)
+
+
+def redirect_terminal(config: pytest.Config, file: object) -> None:
+    """The reporter stays, since it owns options and statistics that suites use."""
+    reporter = config.pluginmanager.get_plugin("terminalreporter")
+    if reporter is not None:
+        reporter._tw._file = file
+
+
+def capture_into(config: pytest.Config, folder: str) -> None:
+    """pytest captures into nameless files, which would vanish with a process that crashes."""
+    manager = config.pluginmanager.get_plugin("capturemanager")
+    if manager is None or config.option.capture != "fd":
+        return
+    for stream in ("out", "err"):
+        capture = getattr(manager._global_capturing, stream)
+        named = os.open(f"{folder}/std{stream}", os.O_RDWR | os.O_CREAT, 0o600)
+        os.dup2(named, capture.tmpfile.fileno(), inheritable=False)
+        os.close(named)
+        capture.tmpfile.seek(0)
+
+
+def withhold_cache_keys(config: pytest.Config, keys: set[str]) -> None:
+    cache = getattr(config, "cache", None)
+    if cache is not None:
+        write = cache.set
+        cache.set = lambda key, value: None if key in keys else write(key, value)

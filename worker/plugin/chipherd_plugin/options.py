@@ -1,0 +1,128 @@
+"""The pytest options that are the whole run's business, and not one process's."""
+
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import pytest
+
+from .channel import Message
+
+#: Options that cannot work in a process without a terminal, or that run no tests.
+REFUSED = {
+    "usepdb": "--pdb",
+    "trace": "--trace",
+    "looponfail": "--looponfail",
+    "setuponly": "--setup-only",
+    "setupplan": "--setup-plan",
+    "showfixtures": "--fixtures",
+    "show_fixtures_per_test": "--fixtures-per-test",
+    "markers": "--markers",
+    "cacheshow": "--cache-show",
+    "help": "--help",
+    "version": "--version",
+}
+
+#: Options that choose or order tests by looking at all of them.
+NEED_ALL_TESTS = {
+    "lf": "--lf",
+    "failedfirst": "--ff",
+    "newfirst": "--nf",
+    "stepwise": "--sw",
+    "stepwise_skip": "--sw-skip",
+    "stepwise_reset": "--sw-reset",
+}
+
+#: Left out of the command that repeats one test.
+_ONCE_ONLY = {"--lf", "--last-failed", "--ff", "--failed-first", "--sw", "--stepwise"}
+_REPORT_FLAGS = {"--junitxml", "--junit-xml"}
+
+
+@dataclass(frozen=True)
+class Launch:
+    """What the worker tells a process when it starts it."""
+
+    folder: str
+    collect: str
+    seed: int
+    process: int
+
+
+@dataclass(frozen=True)
+class RunOptions:
+    maxfail: int
+    junit_path: str | None
+    collect_only: bool
+    dist: str
+    is_stepwise: bool
+
+
+def take_over(config: pytest.Config, launch: Launch) -> RunOptions:
+    """Reads the run-wide options, and switches them off in this process."""
+    option = config.option
+    for name, flag in REFUSED.items():
+        if getattr(option, name, None):
+            raise pytest.UsageError(
+                f"{flag} does not work under chipherd, whose test processes have no terminal and"
+                f" only run tests. Use `python -m pytest {flag}` for that."
+            )
+    options = RunOptions(
+        maxfail=max(option.maxfail or 0, 0),
+        junit_path=getattr(option, "xmlpath", None),
+        collect_only=option.collectonly,
+        dist=getattr(option, "dist", "no"),
+        is_stepwise=any(getattr(option, name, None) for name in NEED_ALL_TESTS if "step" in name),
+    )
+    if options.dist == "each":
+        raise pytest.UsageError("--dist each is not supported: chipherd runs each test once.")
+
+    option.maxfail, option.xmlpath, option.collectonly = 0, None, False
+    option.color = "no"
+    if hasattr(option, "numprocesses"):
+        option.numprocesses, option.dist, option.distload, option.tx = 0, "no", False, []
+    if getattr(option, "randomly_seed", None) == "default":
+        option.randomly_seed = launch.seed
+    if option.basetemp:
+        # pytest empties its base folder, so processes cannot share one.
+        os.makedirs(option.basetemp, exist_ok=True)
+        option.basetemp = os.path.join(option.basetemp, f"process-{launch.process}")
+    return options
+
+
+def settings(config: pytest.Config, options: RunOptions, whole_because: str | None) -> Message:
+    has_junit = config.pluginmanager.has_plugin("junitxml")
+    has_cache = config.pluginmanager.has_plugin("cacheprovider")
+    return {
+        "maxfail": min(options.maxfail, 2**31),
+        # Stepwise resumes from a place in one serial order.
+        "max_processes": int(options.is_stepwise),
+        "collect_only": options.collect_only,
+        "whole_because": whole_because,
+        "verbosity": getattr(config.option, "verbose", 0),
+        "junit_path": options.junit_path and _expand(options.junit_path),
+        "junit_prefix": getattr(config.option, "junitprefix", None),
+        "junit_suite_name": config.getini("junit_suite_name") if has_junit else "pytest",
+        "cache_dir": _cache_dir(config) if has_cache else None,
+        "repeat_args": list(_repeat_args(config)),
+    }
+
+
+def _expand(path: str) -> str:
+    return os.path.expanduser(os.path.expandvars(path))
+
+
+def _cache_dir(config: pytest.Config) -> str:
+    path = os.path.join(config.rootpath, _expand(config.getini("cache_dir")))
+    return os.path.relpath(path, config.invocation_params.dir)
+
+
+def _repeat_args(config: pytest.Config) -> Iterator[str]:
+    paths = list(config.option.file_or_dir)
+    args = iter(config.invocation_params.args[2:])  # The first two load this plugin.
+    for arg in args:
+        if arg in paths:
+            paths.remove(arg)
+        elif arg in _REPORT_FLAGS:
+            next(args, None)
+        elif arg not in _ONCE_ONLY and arg.partition("=")[0] not in _REPORT_FLAGS:
+            yield arg

@@ -1,0 +1,91 @@
+"""Folds pytest's reports on one test into one outcome, worded as in pytest's JUnit."""
+
+from collections.abc import Sequence
+
+import pytest
+
+from .channel import Message
+from .text import MAX_MESSAGE, clip
+
+#: Worst first. A skipped subtest makes its test skipped, as it does in pytest's JUnit.
+_SEVERITY = ("error", "failed", "skipped", "xfailed", "xpassed", "passed")
+
+
+def test_report(reports: Sequence[pytest.TestReport], micros: int) -> Message:
+    # pytest-rerunfailures marks the tries that it repeats. Only the last one counts.
+    reruns = [index for index, report in enumerate(reports) if str(report.outcome) == "rerun"]
+    reports = reports[reruns[-1] + 1 :] if reruns else reports
+    outcomes = [_outcome(report) for report in reports]
+    worst = min(outcomes, key=_SEVERITY.index, default=None)
+    if worst is None or (worst == "passed" and all(r.when != "call" for r in reports)):
+        return error_report("a plugin kept pytest from reporting on this test") | {"micros": micros}
+    if worst in ("passed", "xpassed"):
+        return {"outcome": worst, "micros": micros}
+
+    is_bad = worst in ("error", "failed")
+    shown = ("error", "failed") if is_bad else (worst,)
+    relevant = [r for r, outcome in zip(reports, outcomes, strict=True) if outcome in shown]
+    detail = {
+        "message": clip(_message(reports[outcomes.index(worst)]), MAX_MESSAGE),
+        "text": clip("\n\n".join(_labelled(report, len(relevant) > 1) for report in relevant)),
+    }
+    if is_bad:
+        # The last report has the output of all phases; a subtest keeps its own.
+        sources = [*filter(_is_subtest, relevant), reports[-1]]
+        detail["stdout"] = clip("".join(report.capstdout for report in sources))
+        detail["stderr"] = clip("".join(report.capstderr for report in sources))
+        detail["log"] = clip("".join(report.caplog for report in sources))
+    return {"outcome": worst, "micros": micros, "detail": detail}
+
+
+def collection_report(report: pytest.CollectReport) -> Message:
+    detail = {
+        "message": "collection failure" if report.failed else "collection skipped",
+        "text": clip(_text(report)),
+        "stdout": clip(report.capstdout),
+        "stderr": clip(report.capstderr),
+    }
+    return {"outcome": "error" if report.failed else "skipped", "micros": 0, "detail": detail}
+
+
+def error_report(message: str) -> Message:
+    message = clip(message, MAX_MESSAGE)
+    return {"outcome": "error", "micros": 0, "detail": {"message": message, "text": message}}
+
+
+def _outcome(report: pytest.TestReport) -> str:
+    is_expected_to_fail = hasattr(report, "wasxfail")
+    if report.passed:
+        return "xpassed" if is_expected_to_fail else "passed"
+    if report.skipped:
+        return "xfailed" if is_expected_to_fail else "skipped"
+    return "failed" if report.failed and report.when == "call" else "error"
+
+
+def _is_subtest(report: pytest.TestReport) -> bool:
+    return hasattr(report, "context")
+
+
+def _message(report: pytest.TestReport) -> str:
+    if report.skipped and hasattr(report, "wasxfail"):
+        return str(report.wasxfail).removeprefix("reason: ")
+    if isinstance(report.longrepr, tuple):
+        return str(report.longrepr[-1]).removeprefix("Skipped: ")
+    crash = getattr(report.longrepr, "reprcrash", None)
+    reason = str(crash.message if crash else report.longrepr)
+    return reason if report.when == "call" else f'failed on {report.when} with "{reason}"'
+
+
+def _text(report: pytest.TestReport | pytest.CollectReport) -> str:
+    if report.skipped and hasattr(report, "wasxfail"):
+        return ""
+    if isinstance(report.longrepr, tuple):
+        path, line, reason = report.longrepr
+        return f"{path}:{line}: {reason.removeprefix('Skipped: ')}"
+    return str(report.longrepr)
+
+
+def _labelled(report: pytest.TestReport, is_one_of_several: bool) -> str:
+    if _is_subtest(report):
+        return f"--- subtest {report.head_line} ---\n{_text(report)}"
+    return f"--- {report.when} ---\n{_text(report)}" if is_one_of_several else _text(report)

@@ -1,0 +1,128 @@
+"""Carries out the worker's orders, in place of pytest's own loop over the tests."""
+
+import traceback
+
+import pytest
+
+from . import internals, jax_state
+from .channel import Channel, Message
+from .collection import Collection
+from .files import TestFile
+from .outcome import test_report
+from .text import MAX_MESSAGE, clip
+
+
+class Runner:
+    def __init__(self, session: pytest.Session, channel: Channel, collection: Collection) -> None:
+        self._session, self._channel, self._collection = session, channel, collection
+        self._items: dict[str, list[pytest.Item]] = {}
+        self._stand_ins: dict[object, pytest.Item] = {}
+        self._reports: list[pytest.TestReport] = []
+        self._backend_is_checked = False
+        self.tests_run = 0
+
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        self._reports.append(report)
+
+    def serve(self) -> None:
+        self._check_backend()
+        while (order := self._channel.receive())["order"] != "finish":
+            if order["order"] == "list":
+                self._collection.send_list()
+            elif order["order"] == "collect":
+                self._collect(order["file"])
+            elif order["order"] == "run":
+                self._run_shard(order["file"], order["positions"])
+        self._session.items = self._collection.files.all_items()
+        # Here and not at the session's end, where an error is in no report and coverage is off.
+        self._tear_down_for(None)
+        self._check_backend()
+
+    def _collect(self, key: str) -> None:
+        files = self._collection.files
+        file = files.get(key)
+        result: Message | str
+        if file is None:
+            # A folder is only listed where it could not be collected. Here it could.
+            result = {"done": {"deselected": 0, "micros": 0}} if files.is_folder(key) else "missing"
+        else:
+            self._tear_down_for(self._beside(file))
+            if self._collection.load(file):
+                self._items[key] = self._collection.send_tests(file)
+                result = {"done": {"deselected": file.deselected, "micros": file.import_micros}}
+            else:
+                result = "needs_fresh_process"
+        self._check_backend()
+        self._channel.send("collected", result)
+
+    def _run_shard(self, key: str, positions: list[int]) -> None:
+        file = self._collection.files.get(key)
+        assert file is not None, "a shard only comes for a file that has been collected"
+        items = [self._items[key][position] for position in positions]
+        after = self._beside(file)
+        if not self._collection.whole_because:
+            self._session.items = file.items
+        self._tear_down_for(items[0])
+        for item, nextitem in zip(items, [*items[1:], after], strict=True):
+            if not self._channel.take_ticket():
+                # The last test was torn down for a successor that has since been recalled.
+                self._tear_down_for(after)
+                break
+            self._run_test(item, nextitem)
+        self._channel.send("shard_done")
+
+    def _run_test(self, item: pytest.Item, nextitem: pytest.Item) -> None:
+        session, channel = self._session, self._channel
+        start = channel.clock()
+        self._reports = []
+        session.config.hook.pytest_runtest_protocol(item=item, nextitem=nextitem)
+        report = test_report(self._reports, (channel.clock() - start) // 1000)
+        self.tests_run += 1
+        self._check_backend()
+
+        is_bad = report["outcome"] in ("failed", "error")
+        channel.send("attempted", report, urgent=is_bad)
+        if session.shouldfail or session.shouldstop:
+            cause = "session_failed" if session.shouldfail else {"exit": 2}
+            reason = clip(str(session.shouldfail or session.shouldstop), MAX_MESSAGE)
+            channel.send("stop", {"cause": cause, "message": reason})
+            while channel.receive()["order"] != "finish":
+                pass
+        elif is_bad:
+            channel.receive()  # The go-ahead, or the order to finish.
+
+    def _check_backend(self) -> None:
+        """Tells the worker JAX's backend, once. It hears of it before any result that ran on it."""
+        if not self._backend_is_checked and (backend := jax_state.describe_backend()):
+            self._backend_is_checked = True
+            self._channel.send("backend", backend)
+
+    def _beside(self, file: TestFile) -> pytest.Item:
+        """An item outside this file that keeps its session and package fixtures warm."""
+        parent = file.node.parent or self._session
+        if parent not in self._stand_ins:
+            assert isinstance(parent, pytest.Collector)
+            self._stand_ins[parent] = internals.stand_in(parent)
+        return self._stand_ins[parent]
+
+    def _tear_down_for(self, nextitem: pytest.Item | None) -> None:
+        try:
+            internals.tear_down_for(self._session, nextitem)
+        except (KeyboardInterrupt, pytest.exit.Exception):
+            raise
+        except BaseException as error:
+            cause = "".join(traceback.format_exception_only(error)).strip()
+            message = clip(f'failed on teardown with "{cause}"', MAX_MESSAGE)
+            self._channel.send("fault", {"message": message, "text": clip(_traceback(error))})
+
+
+def _traceback(error: BaseException) -> str:
+    """From the suite's first frame on."""
+    frames = error.__traceback__
+    while frames and frames.tb_next and _is_machinery(frames.tb_frame.f_globals.get("__name__")):
+        frames = frames.tb_next
+    return "".join(traceback.format_exception(type(error), error, frames))
+
+
+def _is_machinery(module: object) -> bool:
+    return str(module).partition(".")[0] in ("_pytest", "chipherd_plugin")

@@ -1,0 +1,126 @@
+"""The life of a test process, from pytest's start to its exit status."""
+
+import faulthandler
+import io
+import os
+import signal
+from collections.abc import Generator
+from typing import Any
+
+import pytest
+
+from . import internals, jax_state, options
+from .channel import Channel
+from .collection import Collection
+from .needs import MARKERS
+from .runner import Runner
+from .text import clip
+
+#: The worker asks for the stacks with a signal that no suite uses.
+DUMP_SIGNAL = signal.SIGPWR
+
+
+class _Terminal(io.StringIO):
+    """Drops what pytest's reporter writes, except while something worth keeping is written."""
+
+    is_recording = False
+
+    def write(self, text: str) -> int:
+        return super().write(text) if self.is_recording else len(text)
+
+
+class TestProcess:
+    def __init__(self, launch: options.Launch, channel: Channel) -> None:
+        self._launch, self._channel = launch, channel
+        self._terminal = _Terminal()
+        self._runner: Runner | None = None
+        #: What pytest will exit with if nothing goes wrong after the last test.
+        self._expected_status: int | None = None
+        self._stacks = os.open(f"{launch.folder}/stacks", os.O_WRONLY | os.O_APPEND | os.O_CREAT)
+        self._write_stacks_on_crash()
+        faulthandler.register(DUMP_SIGNAL, self._stacks)
+
+    def _write_stacks_on_crash(self) -> None:
+        """pytest points the fault handler elsewhere when it starts, and again when it ends."""
+        faulthandler.enable(self._stacks)
+
+    def take_over(self, config: pytest.Config) -> None:
+        self._options = options.take_over(config, self._launch)
+        mode, dist = self._launch.collect, self._options.dist
+        self._collection = Collection(config, self._channel, mode, dist)
+        config.pluginmanager.register(self, "chipherd")
+        config.pluginmanager.register(self._collection, "chipherd-collection")
+
+    @pytest.hookimpl(trylast=True)
+    def pytest_configure(self, config: pytest.Config) -> None:
+        for marker in MARKERS:
+            config.addinivalue_line("markers", marker)
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_sessionstart(self, session: pytest.Session) -> None:
+        internals.redirect_terminal(session.config, self._terminal)
+        internals.capture_into(session.config, self._launch.folder)
+        self._write_stacks_on_crash()
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtestloop(self, session: pytest.Session) -> bool:
+        config = session.config
+        self._runner = Runner(session, self._channel, self._collection)
+        config.pluginmanager.register(self._runner, "chipherd-runner")
+        ready = {
+            "settings": options.settings(config, self._options, self._collection.whole_because),
+            "versions": jax_state.versions(),
+            "files_digest": self._collection.files.digest(),
+        }
+        shows_output = getattr(config.option, "capture", "no") in ("no", "tee-sys")
+        self._channel.send("ready", {"ready": ready, "shows_output": shows_output})
+        try:
+            self._runner.serve()
+        except pytest.UsageError as error:  # A bad `-k`, for one, is only noticed with a file.
+            self._stop("usage", "\n".join(map(str, error.args)))
+            raise
+        no_failure = 0 if session.testscollected else pytest.ExitCode.NO_TESTS_COLLECTED
+        self._expected_status = pytest.ExitCode.TESTS_FAILED if session.testsfailed else no_failure
+        return True
+
+    def _stop(self, cause: object, message: str) -> None:
+        self._channel.send("stop", {"cause": cause, "message": clip(message)})
+
+    def pytest_keyboard_interrupt(self, excinfo: pytest.ExceptionInfo[BaseException]) -> None:
+        error = excinfo.value
+        if isinstance(error, pytest.exit.Exception):
+            status = 2 if error.returncode is None else int(error.returncode) % 256
+            self._stop({"exit": status}, f"the suite called pytest.exit: {error.msg}")
+        else:
+            self._stop({"exit": 2}, f"the suite raised {excinfo.exconly()}")
+
+    def pytest_internalerror(self, excrepr: object, excinfo: pytest.ExceptionInfo[Any]) -> None:
+        cause = excinfo.exconly().partition("\n")[0]
+        self._stop("broken", f"a pytest hook failed: {cause}\n{excrepr}")
+
+    @pytest.hookimpl(hookwrapper=True, tryfirst=True)
+    def pytest_sessionfinish(self, session: pytest.Session) -> Generator[None, Any, None]:
+        # One process knows too little to write these. The client writes the last failures.
+        withheld = {"cache/lastfailed", "cache/nodeids"}
+        if not (self._runner and self._runner.tests_run):
+            withheld.add("cache/stepwise")
+        internals.withhold_cache_keys(session.config, withheld)
+        yield
+
+    @pytest.hookimpl(hookwrapper=True, trylast=True)
+    def pytest_terminal_summary(self) -> Generator[None, Any, None]:
+        """Innermost, so that it sees what the suite and plugins write, and not pytest's lists."""
+        self._terminal.is_recording = bool(self._runner and self._runner.tests_run)
+        yield
+        self._terminal.is_recording = False
+        if summary := self._terminal.getvalue().strip():
+            self._channel.send("notice", f"a test process's summary:\n{clip(summary)}")
+
+    def close(self, status: int) -> None:
+        self._write_stacks_on_crash()
+        if self._expected_status is None:
+            return
+        if status not in (0, self._expected_status):
+            message = f"the suite or a plugin set pytest's exit status to {status}"
+            self._channel.send("fault", {"message": message, "text": message})
+        self._channel.send("closed", status % 256)

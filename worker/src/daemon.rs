@@ -1,0 +1,249 @@
+//! The worker's connection to its coordinator, across broken streams and restarts.
+
+use std::collections::BTreeMap;
+use std::hash::{BuildHasher, RandomState};
+use std::path::PathBuf;
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use chipherd_model::{Command, News, Order, ProcessRef, Update, WorkerId};
+use chipherd_proto::v1::workers_client::WorkersClient;
+use chipherd_proto::v1::{self, coordinator_message, worker_message};
+use chipherd_proto::{
+    Backoff, Dialer, FromWire, HEARTBEAT, Link, MAX_SILENT_BEATS, PROTOCOL, ToWire, root_cause,
+};
+use tokio::sync::mpsc;
+use tokio::time::{Instant, MissedTickBehavior, timeout};
+use tokio_stream::wrappers::UnboundedReceiverStream;
+use tonic::{Code, Status, Streaming};
+
+use crate::site::Site;
+use crate::{Hardware, process};
+
+/// How long test processes go on without a coordinator. By then it has given their tests to others.
+const MAX_TIME_ALONE: Duration = Duration::from_secs(30);
+/// How long a coordinator gets to answer a greeting.
+const GREETING_TIMEOUT: Duration = Duration::from_secs(10);
+/// How long a worker that shuts down waits to have been heard, and for its processes to end.
+const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(5);
+
+#[derive(Debug, thiserror::Error)]
+#[error("{coordinator} refuses this worker: {why}")]
+pub struct WorkerError {
+    coordinator: String,
+    why: String,
+}
+
+pub struct Worker {
+    site: Arc<Site>,
+    dialer: Dialer,
+    life: Life,
+    stream: Option<Stream>,
+}
+
+/// All that a coordinator knows of this worker. A coordinator that has forgotten it gets a new one.
+struct Life {
+    id: WorkerId,
+    link: Link<v1::Update>,
+    processes: BTreeMap<ProcessRef, mpsc::UnboundedSender<Order>>,
+    outbox: mpsc::UnboundedSender<Update>,
+    updates: mpsc::UnboundedReceiver<Update>,
+}
+
+struct Stream {
+    sender: mpsc::UnboundedSender<v1::WorkerMessage>,
+    receiver: Streaming<v1::CoordinatorMessage>,
+}
+
+impl Worker {
+    pub fn new(
+        name: String,
+        hardware: Hardware,
+        workspace: Option<PathBuf>,
+        dialer: Dialer,
+    ) -> Self {
+        Self {
+            site: Arc::new(Site { name, hardware, workspace }),
+            dialer,
+            life: Life::new(),
+            stream: None,
+        }
+    }
+
+    /// Serves one coordinator after another at the same address, until `shutdown`.
+    pub async fn run(mut self, shutdown: impl Future<Output = ()>) -> Result<(), WorkerError> {
+        let result = tokio::select! {
+            error = self.serve() => Err(error),
+            () = pin!(shutdown) => Ok(()),
+        };
+        // First, so that the tests that are about to be ended are requeued and not blamed.
+        let stream = self.stream.take();
+        let goodbye = async {
+            let Some(mut stream) = stream else { return };
+            stream.send(worker_message::Kind::Goodbye(v1::Empty {}));
+            while let Ok(Some(_)) = stream.receiver.message().await {}
+        };
+        let _ = timeout(SHUTDOWN_TIMEOUT, async { tokio::join!(goodbye, self.life.end()) }).await;
+        result
+    }
+
+    async fn serve(&mut self) -> WorkerError {
+        loop {
+            if let Err(error) = self.connect().await {
+                return error;
+            }
+            tracing::info!("joined {} as {}", self.dialer, self.site.name);
+            let why = self.exchange().await;
+            self.stream = None;
+            tracing::info!("the stream to {} ended: {why}", self.dialer);
+        }
+    }
+
+    async fn connect(&mut self) -> Result<(), WorkerError> {
+        let (mut backoff, alone_since) = (Backoff::default(), Instant::now());
+        loop {
+            let greeted = timeout(GREETING_TIMEOUT, self.greet()).await;
+            let status = match greeted.unwrap_or_else(|_| Err(Status::unavailable("no answer"))) {
+                Ok(()) => return Ok(()),
+                Err(status) => status,
+            };
+            if matches!(
+                status.code(),
+                Code::FailedPrecondition | Code::InvalidArgument | Code::Unimplemented
+            ) {
+                return Err(WorkerError {
+                    coordinator: self.dialer.to_string(),
+                    why: root_cause(&status),
+                });
+            }
+            let is_abandoned =
+                alone_since.elapsed() >= MAX_TIME_ALONE && !self.life.processes.is_empty();
+            if status.code() == Code::NotFound || is_abandoned {
+                self.life.end().await;
+                self.life = Life::new();
+            } else if backoff.is_first_try() {
+                tracing::info!("waiting for {} ({}); retrying", self.dialer, root_cause(&status));
+            }
+            backoff.pause().await;
+        }
+    }
+
+    async fn greet(&mut self) -> Result<(), Status> {
+        let channel =
+            self.dialer.connect().await.map_err(|error| Status::unavailable(root_cause(&error)))?;
+        let (sender, messages) = mpsc::unbounded_channel();
+        let hello = v1::Hello {
+            protocol: PROTOCOL,
+            worker: self.life.id.0,
+            offer: self.site.hardware.offer(self.site.name.clone()).to_wire(),
+            received: self.life.link.received(),
+            leases: self.life.processes.keys().map(|process| process.to_wire()).collect(),
+        };
+        let _ = sender.send(v1::WorkerMessage { kind: Some(worker_message::Kind::Hello(hello)) });
+        let response =
+            WorkersClient::new(channel).attach(UnboundedReceiverStream::new(messages)).await?;
+        let mut receiver = response.into_inner();
+        let Some(coordinator_message::Kind::Welcome(welcome)) =
+            receiver.message().await?.and_then(|it| it.kind)
+        else {
+            return Err(Status::unavailable("no welcome"));
+        };
+        self.life.link.resume(welcome.received);
+        self.stream = Some(Stream { sender, receiver });
+        Ok(())
+    }
+
+    /// Returns why the stream ended.
+    async fn exchange(&mut self) -> String {
+        let (Some(stream), life) = (&mut self.stream, &mut self.life) else { return String::new() };
+        let mut heartbeat = tokio::time::interval(HEARTBEAT);
+        heartbeat.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        let (mut updates, mut silent_beats) = (Vec::new(), 0);
+        loop {
+            tokio::select! {
+                message = stream.receiver.message() => match message.map(|it| it.map(|it| it.kind)) {
+                    Ok(Some(Some(coordinator_message::Kind::Batch(batch)))) => {
+                        silent_beats = 0;
+                        if let Err(why) = life.receive(&self.site, batch) {
+                            return why;
+                        }
+                    }
+                    Ok(Some(_)) => {}
+                    Ok(None) => return "it was closed".to_owned(),
+                    Err(status) => return root_cause(&status),
+                },
+                _ = life.updates.recv_many(&mut updates, usize::MAX) => {
+                    updates.drain(..).for_each(|update| life.record(update));
+                    stream.send_batches(&mut life.link);
+                }
+                _ = heartbeat.tick() => {
+                    silent_beats += 1;
+                    if silent_beats > MAX_SILENT_BEATS {
+                        return "it fell silent".to_owned();
+                    }
+                    stream.send_batches(&mut life.link);
+                }
+            }
+        }
+    }
+}
+
+impl Life {
+    fn new() -> Self {
+        let (outbox, updates) = mpsc::unbounded_channel();
+        let id = WorkerId(RandomState::new().hash_one(std::process::id()));
+        Self { id, link: Link::default(), processes: BTreeMap::new(), outbox, updates }
+    }
+
+    fn receive(&mut self, site: &Arc<Site>, batch: v1::CommandBatch) -> Result<(), String> {
+        self.link.acknowledge(batch.received);
+        let commands =
+            self.link.accept(batch.first, batch.commands).map_err(|gap| gap.to_string())?;
+        for Command { to, order } in Vec::from_wire(commands).map_err(|error| error.to_string())? {
+            match (self.processes.get(&to), order) {
+                (None, Order::Start(start)) => {
+                    self.processes
+                        .insert(to, process::spawn(site.clone(), to, start, self.outbox.clone()));
+                }
+                // An order can cross the news that its process has ended.
+                (orders, order) => drop(orders.map(|orders| orders.send(order))),
+            }
+        }
+        Ok(())
+    }
+
+    fn record(&mut self, update: Update) {
+        if matches!(update.news, News::Ended(_)) {
+            self.processes.remove(&update.from);
+        }
+        self.link.push(update.to_wire());
+    }
+
+    /// Ends every test process, and returns when their devices are free.
+    async fn end(&mut self) {
+        if !self.processes.is_empty() {
+            tracing::info!("ending {} test processes", self.processes.len());
+        }
+        self.processes.values().for_each(|orders| drop(orders.send(Order::Abort)));
+        while !self.processes.is_empty()
+            && let Some(update) = self.updates.recv().await
+        {
+            self.record(update);
+        }
+    }
+}
+
+impl Stream {
+    /// A stream that is gone is noticed by its receiver.
+    fn send(&self, kind: worker_message::Kind) {
+        let _ = self.sender.send(v1::WorkerMessage { kind: Some(kind) });
+    }
+
+    fn send_batches(&self, link: &mut Link<v1::Update>) {
+        let received = link.received();
+        link.send_batches(|first, updates| {
+            self.send(worker_message::Kind::Batch(v1::UpdateBatch { first, updates, received }));
+        });
+    }
+}

@@ -1,0 +1,186 @@
+//! Finding a host's devices, and pinning a process to some of them. Each kind is one module.
+
+mod backend;
+mod cpu;
+mod gpu;
+mod host;
+mod simulated;
+mod tpu;
+
+use std::path::PathBuf;
+
+use chipherd_model::{Device, DeviceKind, ExpectedBackend, Offer, Start, text};
+
+pub use self::backend::Backend;
+use self::host::Host;
+pub use self::host::host_name;
+use crate::environment::Environment;
+
+#[derive(Clone, Debug, Default)]
+pub struct DeviceOptions {
+    /// `None` takes TPUs, else GPUs, else the CPU.
+    pub kind: Option<DeviceKind>,
+    /// How many devices, where the kind is simulated.
+    pub simulate: u32,
+    pub per_device: Option<u32>,
+    /// Read `dev` and `sys` under this folder. NVML is then only loaded if it is named.
+    pub sysroot: Option<PathBuf>,
+    pub nvml_library: Option<PathBuf>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum DiscoveryError {
+    #[error(
+        "no {} on {}.\n{}\nUse --accelerator cpu or --simulate N to run without one.",
+        kind.noun(), host_name(), text::join(findings, "\n")
+    )]
+    Missing { kind: DeviceKind, findings: Vec<String> },
+    #[error("on {}: {}", host_name(), .0)]
+    Unusable(String),
+}
+
+/// What looking for one kind of device gave.
+#[derive(Default)]
+struct Survey {
+    devices: Vec<Device>,
+    /// For each device, how the kind's visibility variable names it.
+    selectors: Vec<String>,
+    /// Names and versions of the driver's parts.
+    versions: Vec<(String, String)>,
+    /// Where it looked.
+    method: String,
+    /// What was odd: hardware that is there and cannot be used, for one.
+    notes: Vec<String>,
+}
+
+/// One host's devices, as found when its worker started.
+pub struct Hardware {
+    survey: Survey,
+    pub host: Host,
+    pub per_device: u32,
+    cpu_slots: u32,
+    /// Whether there are GPUs to hide from a process that has not leased them.
+    has_gpus: bool,
+}
+
+impl Hardware {
+    pub fn discover(options: &DeviceOptions) -> Result<Self, DiscoveryError> {
+        let inherited = Environment::inherited();
+        let root = options.sysroot.clone().unwrap_or_else(|| "/".into());
+        if !root.is_dir() {
+            return Err(DiscoveryError::Unusable(format!(
+                "--sysroot {} is not a folder",
+                root.display()
+            )));
+        }
+        let look_for = |kind| match kind {
+            DeviceKind::Tpu => Ok(tpu::discover(&root, &inherited)),
+            DeviceKind::Gpu => gpu::discover(options, &inherited),
+            DeviceKind::Simulated => Ok(simulated::discover(options.simulate)),
+            DeviceKind::Cpu => Ok(Survey::default()),
+        };
+        let survey = match options.kind {
+            Some(kind) => look_for(kind)?.required(kind)?,
+            None => look_for(DeviceKind::Tpu)?.or_else(|| look_for(DeviceKind::Gpu))?,
+        };
+        let has_gpus = inherited.has(gpu::MASK) || root.join("dev/nvidiactl").exists();
+        Ok(Self::new(survey, Host::measure(), options.per_device, has_gpus))
+    }
+
+    fn new(mut survey: Survey, host: Host, asked: Option<u32>, has_gpus: bool) -> Self {
+        let kind = survey.devices.first().map_or(DeviceKind::Cpu, |device| device.kind);
+        if kind == DeviceKind::Tpu && asked.is_some_and(|count| count > 1) {
+            survey.notes.push("--per-device is ignored: a TPU chip serves one process".to_owned());
+        }
+        let per_device = match kind {
+            DeviceKind::Tpu | DeviceKind::Cpu => 1,
+            DeviceKind::Gpu => {
+                asked.unwrap_or_else(|| gpu::default_per_device(&survey.devices, &host))
+            }
+            DeviceKind::Simulated => asked.unwrap_or(1),
+        };
+        let cpu_slots =
+            asked.filter(|_| kind == DeviceKind::Cpu).unwrap_or(host.cores).min(Offer::MAX_COUNT);
+        Self { survey, host, per_device, cpu_slots, has_gpus: has_gpus || kind == DeviceKind::Gpu }
+    }
+
+    pub fn offer(&self, name: String) -> Offer {
+        let (devices, notes) = (self.survey.devices.clone(), self.survey.notes.clone());
+        Offer { name, devices, per_device: self.per_device, cpu_slots: self.cpu_slots, notes }
+    }
+
+    pub fn driver_versions(&self) -> &[(String, String)] {
+        &self.survey.versions
+    }
+
+    /// Where discovery looked.
+    pub fn method(&self) -> &str {
+        &self.survey.method
+    }
+
+    /// Sets the variables that confine a process to its lease.
+    pub(crate) fn confine(&self, start: &Start, environment: &mut Environment) {
+        let Start { lease, pytest, .. } = start;
+        let selectors =
+            lease.devices.iter().filter_map(|index| self.survey.selectors.get(*index as usize));
+        let selectors = text::join(selectors, ",");
+        let is_own_platform = pytest.backend == ExpectedBackend::OfLease;
+        match start.kind {
+            _ if lease.devices.is_empty() => cpu::confine(start, self.has_gpus, environment),
+            DeviceKind::Tpu => {
+                let chip = (lease.devices.len() < self.survey.devices.len()).then_some(selectors);
+                tpu::confine(chip, is_own_platform, environment);
+            }
+            DeviceKind::Gpu => gpu::confine(selectors, lease.shares < self.per_device, environment),
+            DeviceKind::Simulated | DeviceKind::Cpu => {
+                cpu::confine(start, self.has_gpus, environment);
+                simulated::confine(lease, environment);
+            }
+        }
+    }
+}
+
+impl Survey {
+    fn required(self, kind: DeviceKind) -> Result<Self, DiscoveryError> {
+        if !self.devices.is_empty() || kind == DeviceKind::Cpu {
+            return Ok(self);
+        }
+        let findings =
+            [format!("Looked for {}.", self.method)].into_iter().chain(self.notes).collect();
+        Err(DiscoveryError::Missing { kind, findings })
+    }
+
+    fn or_else(
+        mut self,
+        next: impl FnOnce() -> Result<Self, DiscoveryError>,
+    ) -> Result<Self, DiscoveryError> {
+        if !self.devices.is_empty() {
+            return Ok(self);
+        }
+        let next = next()?;
+        self.notes.extend(next.notes);
+        Ok(Self {
+            method: format!("{}, and for {}", self.method, next.method),
+            notes: self.notes,
+            ..next
+        })
+    }
+
+    fn add(
+        &mut self,
+        kind: DeviceKind,
+        model: String,
+        memory_bytes: u64,
+        id: String,
+        selector: String,
+    ) {
+        self.devices.push(Device {
+            kind,
+            index: self.devices.len() as u32,
+            model,
+            memory_bytes,
+            id,
+        });
+        self.selectors.push(selector);
+    }
+}

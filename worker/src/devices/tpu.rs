@@ -1,0 +1,156 @@
+//! TPU chips, found through sysfs. Their nodes are never opened, and libtpu is never loaded.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use chipherd_model::DeviceKind;
+
+use super::Survey;
+use crate::environment::Environment;
+
+const GOOGLE: &str = "0x1ae0";
+/// The network card of every Google Cloud VM.
+const NETWORK_CARD: &str = "0x0042";
+const MASK: &str = "TPU_VISIBLE_CHIPS";
+
+/// A generation's name and its memory in GiB.
+fn generation(device: &str, subsystem: &str) -> Option<(&'static str, u64)> {
+    Some(match (device, subsystem) {
+        ("0x0027", "0x004e") => ("v2", 16),
+        ("0x0027", "0x004f") => ("v3", 32),
+        ("0x005e", _) => ("v4", 32),
+        ("0x0063", _) => ("v5e", 16),
+        ("0x0062", _) => ("v5p", 95),
+        ("0x006f", _) => ("v6e", 32),
+        ("0x0076", _) => ("7x", 192),
+        _ => return None,
+    })
+}
+
+/// The PCI functions of one slot. A 7x chip has two.
+struct Chip {
+    generation: (&'static str, u64),
+    nodes: Vec<Option<Node>>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Node {
+    Accel(u32),
+    Vfio(u32),
+}
+
+impl Node {
+    /// `ordinal` counts the chips before this one, for a driver that sysfs says nothing about.
+    fn of(function: &Path, ordinal: u32, root: &Path) -> Option<Self> {
+        let number =
+            |path: &Path, prefix| path.file_name()?.to_str()?.strip_prefix(prefix)?.parse().ok();
+        let named = list(&function.join("accel")).iter().find_map(|entry| number(entry, "accel"));
+        let group = fs::read_link(function.join("iommu_group")).ok().and_then(|it| number(&it, ""));
+        let candidates = [Some(Self::Accel(named.unwrap_or(ordinal))), group.map(Self::Vfio)];
+        candidates.into_iter().flatten().find(|node| root.join(node.path()).exists())
+    }
+
+    fn path(self) -> String {
+        match self {
+            Self::Accel(number) => format!("dev/accel{number}"),
+            Self::Vfio(group) => format!("dev/vfio/{group}"),
+        }
+    }
+}
+
+pub fn discover(root: &Path, inherited: &Environment) -> Survey {
+    let bus = root.join("sys/bus/pci/devices");
+    let method = format!(
+        "TPU chips (PCI vendor {GOOGLE}) in {}, with a node {} or {}",
+        bus.display(),
+        root.join("dev/accelN").display(),
+        root.join("dev/vfio/N").display()
+    );
+    let mut survey = Survey { method, ..Survey::default() };
+    let mut chips = Vec::new();
+    for (slot, chip) in scan(&bus, root, &mut survey.notes) {
+        match chip.nodes.iter().copied().collect::<Option<Vec<Node>>>() {
+            Some(nodes) => chips.push((nodes, slot, chip.generation)),
+            None => survey.notes.push(format!(
+                "the TPU {} chip at {slot} is not used: it has no node in /dev. Is the driver \
+                 loaded, and does this container have the device?",
+                chip.generation.0
+            )),
+        }
+    }
+    chips.sort();
+
+    let mask = inherited.get(MASK).filter(|mask| !mask.is_empty());
+    let is_visible =
+        |number: &str| mask.is_none_or(|mask| mask.split(',').any(|it| it.trim() == number));
+    let total = chips.len();
+    for (number, (_, slot, (name, gib))) in chips.into_iter().enumerate() {
+        if is_visible(&number.to_string()) {
+            survey.add(DeviceKind::Tpu, format!("TPU {name}"), gib << 30, slot, number.to_string());
+        }
+    }
+    if let Some(mask) = mask.filter(|_| survey.devices.len() < total) {
+        survey
+            .notes
+            .push(format!("{MASK}={mask} leaves {} of {total} chips", survey.devices.len()));
+    }
+    if total > 0 && inherited.get("TPU_WORKER_HOSTNAMES").is_some_and(|hosts| hosts.contains(',')) {
+        survey.notes.push(
+            "this host is part of a multi-host TPU slice, where JAX waits for the other hosts; \
+             docs/devices.md shows how to use it alone"
+                .to_owned(),
+        );
+    }
+    survey
+}
+
+fn scan(bus: &Path, root: &Path, notes: &mut Vec<String>) -> BTreeMap<String, Chip> {
+    let mut chips = BTreeMap::<String, Chip>::new();
+    for function in list(bus) {
+        let read = |name| {
+            fs::read_to_string(function.join(name)).unwrap_or_default().trim().to_lowercase()
+        };
+        if read("vendor") != GOOGLE {
+            continue;
+        }
+        let (device, address) =
+            (read("device"), function.file_name().unwrap_or_default().to_string_lossy());
+        let slot = address.split('.').next().unwrap_or_default().to_owned();
+        if let Some(generation) = generation(&device, &read("subsystem_device")) {
+            let node = Node::of(&function, chips.len() as u32, root);
+            chips.entry(slot).or_insert(Chip { generation, nodes: Vec::new() }).nodes.push(node);
+        } else if device != NETWORK_CARD && !is_ordinary_hardware(&read("class")) {
+            notes.push(format!(
+                "the Google PCI device at {address} has the unknown id {device} and is not used; \
+                 if it is a TPU, a newer chipherd may know it"
+            ));
+        }
+    }
+    chips
+}
+
+/// Storage, network and display controllers, which Google's VMs also have under its vendor ID.
+fn is_ordinary_hardware(class: &str) -> bool {
+    ["0x01", "0x02", "0x03"].iter().any(|prefix| class.starts_with(prefix))
+}
+
+fn list(folder: &Path) -> Vec<PathBuf> {
+    let mut paths: Vec<_> =
+        fs::read_dir(folder).into_iter().flatten().flatten().map(|it| it.path()).collect();
+    paths.sort();
+    paths
+}
+
+/// One chip gets the two variables that JAX's own CI uses; the whole host gets none.
+/// All inherited `TPU_*` variables stay, since libtpu reads its topology from them.
+pub fn confine(chip: Option<String>, is_own_platform: bool, environment: &mut Environment) {
+    if let Some(chip) = chip {
+        environment.set(MASK, chip);
+        environment.set("ALLOW_MULTIPLE_LIBTPU_LOAD", "true");
+    }
+    if is_own_platform {
+        // Unset, JAX would fall back to the CPU with only a warning.
+        environment.set_default("JAX_PLATFORMS", "tpu,cpu");
+    }
+}

@@ -1,0 +1,48 @@
+//! Each lease has a keeper: a small process between the worker and the test process, which alone
+//! declares the lease free.
+//!
+//! It is a subreaper, so whatever the test process leaves behind becomes its child, detached or
+//! not. It watches a pipe from the worker, so it also cleans up when the worker is killed.
+
+mod handle;
+mod serve;
+mod tree;
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+pub(crate) use self::handle::Keeper;
+pub use self::serve::serve;
+
+/// The hidden subcommand under which the `chipherd` binary must call [`serve`].
+pub const SUBCOMMAND: &str = "keep-lease";
+
+/// A process to start, as data. The first line of the keeper's input.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Launch {
+    pub program: OsString,
+    pub args: Vec<OsString>,
+    pub env: Vec<(OsString, OsString)>,
+    pub folder: OsString,
+    /// Removed by the keeper if the worker is no longer there to do it.
+    pub scratch: PathBuf,
+}
+
+/// The further lines of the keeper's input.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(crate) enum Request {
+    Interrupt,
+    Kill,
+}
+
+/// The keeper's one line of output, written when the whole tree is gone.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) enum Exit {
+    Status(i32),
+    Signal(i32),
+    NotStarted(String),
+    /// The keeper did not live to tell.
+    KeeperDied,
+}

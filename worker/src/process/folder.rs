@@ -1,0 +1,86 @@
+//! The private folder of one lease: the plugin, and the files through which it speaks.
+
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::{fs, io};
+
+use tempfile::TempDir;
+
+/// The module that `-p` loads.
+pub const PLUGIN_ENTRY: &str = "chipherd_plugin.entry";
+
+/// A socket's path may have 107 bytes in all.
+const MAX_PARENT_BYTES: usize = 80;
+
+macro_rules! modules {
+    ($($name:literal),*) => {
+        [$((concat!($name, ".py"), include_str!(concat!("../../plugin/chipherd_plugin/", $name, ".py")))),*]
+    };
+}
+
+const PLUGIN: &[(&str, &str)] = &modules![
+    "__init__",
+    "channel",
+    "collection",
+    "entry",
+    "files",
+    "import_context",
+    "internals",
+    "jax_state",
+    "needs",
+    "options",
+    "outcome",
+    "runner",
+    "session",
+    "text",
+    "whole"
+];
+
+/// Removed when dropped.
+pub struct LeaseFolder(TempDir);
+
+impl LeaseFolder {
+    pub fn create() -> io::Result<Self> {
+        // Its path also goes into JSON and into PYTHONPATH.
+        let is_fit = |path: &PathBuf| {
+            path.is_absolute()
+                && path.to_str().is_some_and(|it| it.len() <= MAX_PARENT_BYTES && !it.contains(':'))
+        };
+        let parent = Some(std::env::temp_dir()).filter(is_fit).unwrap_or_else(|| "/tmp".into());
+        let mut builder = tempfile::Builder::new();
+        let folder = builder
+            .prefix("chipherd-")
+            .permissions(PermissionsExt::from_mode(0o700))
+            .tempdir_in(parent)?;
+        let package = folder.path().join("chipherd_plugin");
+        fs::create_dir(&package)?;
+        for (name, source) in PLUGIN {
+            fs::write(package.join(name), source)?;
+        }
+        Ok(Self(folder))
+    }
+
+    pub fn path(&self) -> &Path {
+        self.0.path()
+    }
+
+    pub fn file(&self, name: &str) -> PathBuf {
+        self.path().join(name)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_module_of_the_plugin_is_embedded() {
+        let sources =
+            fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/plugin/chipherd_plugin")).unwrap();
+        let mut names: Vec<_> =
+            sources.map(|entry| entry.unwrap().file_name().into_string().unwrap()).collect();
+        names.retain(|name| name.ends_with(".py"));
+        names.sort();
+        assert_eq!(names, PLUGIN.iter().map(|(name, _)| *name).collect::<Vec<_>>());
+    }
+}

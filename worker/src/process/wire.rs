@@ -1,0 +1,114 @@
+//! The JSON lines between the worker and its plugin. Both are in one binary, so there is no version.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use chipherd_model as model;
+use model::{Detail, FoundTest, ListedFile, Outcome, Ready, Stop, StopCause};
+use serde::{Deserialize, Serialize};
+
+use crate::devices::Backend;
+
+#[derive(Serialize)]
+#[serde(tag = "order", rename_all = "snake_case")]
+pub enum ToPlugin<'a> {
+    List,
+    Collect { file: &'a str },
+    Run { file: &'a str, positions: &'a [u32] },
+    Proceed,
+    Finish,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum FromPlugin {
+    Ready {
+        ready: Box<Ready>,
+        shows_output: bool,
+    },
+    Files {
+        files: Vec<ListedFile>,
+        last: bool,
+    },
+    Tests(Vec<FoundTest>),
+    Problems(Vec<Problem>),
+    Collected(Collection),
+    Attempted(Report),
+    ShardDone(()),
+    Backend(Backend),
+    Fault(Box<Detail>),
+    Notice(String),
+    Stop {
+        cause: Cause,
+        message: String,
+    },
+    /// pytest has returned, and Python should exit with this status.
+    Closed(i32),
+}
+
+#[derive(Deserialize)]
+pub struct Report {
+    outcome: Outcome,
+    micros: u64,
+    detail: Option<Box<Detail>>,
+}
+
+#[derive(Deserialize)]
+pub struct Problem {
+    id: Arc<str>,
+    report: Report,
+    may_depend_on_lease: bool,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Collection {
+    Done { deselected: u32, micros: u64 },
+    NeedsFreshProcess,
+    Missing,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Cause {
+    SessionFailed,
+    Exit(u8),
+    Usage,
+    Broken,
+}
+
+impl From<Report> for model::Report {
+    fn from(Report { outcome, micros, detail }: Report) -> Self {
+        Self { outcome, duration: Duration::from_micros(micros), detail }
+    }
+}
+
+impl From<Problem> for model::Problem {
+    fn from(Problem { id, report, may_depend_on_lease }: Problem) -> Self {
+        Self { id, report: report.into(), may_depend_on_lease }
+    }
+}
+
+impl From<Collection> for model::Collection {
+    fn from(collection: Collection) -> Self {
+        match collection {
+            Collection::Done { deselected, micros } => {
+                Self::Done { deselected, duration: Duration::from_micros(micros) }
+            }
+            Collection::NeedsFreshProcess => Self::NeedsFreshProcess,
+            Collection::Missing => Self::Missing,
+        }
+    }
+}
+
+impl Cause {
+    pub fn saying(self, message: String) -> Stop {
+        let cause = match self {
+            Self::SessionFailed => StopCause::MaxFail,
+            Self::Exit(status) => StopCause::Exit(status),
+            Self::Usage => StopCause::Usage,
+            Self::Broken => StopCause::Broken,
+        };
+        Stop { cause, message }
+    }
+}
