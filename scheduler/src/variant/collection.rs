@@ -141,10 +141,14 @@ impl Variant {
                 // Its marker depends on the lease. It must still run somewhere.
                 EntryClaim::Promised(promised) if serves(promised) => promised,
                 _ if is_whole_host && file.orphaned.contains(&asked) => job.need,
+                _ if asked == Need::ONE_DEVICE && file.only_found_for == Some(job.need) => job.need,
                 _ if file.has_passed(asked) => continue,
                 _ => {
+                    if wanted.insert(asked) {
+                        // Where IDs differ between imports, two views would count each test twice.
+                        file.withdraw_promises(asked);
+                    }
                     file.entries[entry].claim = EntryClaim::Promised(asked);
-                    wanted.insert(asked);
                     continue;
                 }
             };

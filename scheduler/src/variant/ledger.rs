@@ -25,6 +25,8 @@ pub struct File {
     pub held: Vec<Problem>,
     /// The needs whose leases had those problems. Their tests run on the whole host.
     pub orphaned: Vec<Need>,
+    /// Set if one-device processes do not list the file. Its unmarked tests run with this need.
+    pub only_found_for: Option<Need>,
     /// The collectors that have a case of their own, and whether it is an error: a skip under one
     /// lease must not hide an error under another.
     pub reported: HashSet<(Arc<str>, bool)>,
@@ -92,6 +94,7 @@ impl Ledger {
                 passes: BTreeMap::new(),
                 held: Vec::new(),
                 orphaned: Vec::new(),
+                only_found_for: None,
                 reported: HashSet::new(),
                 opened: false,
                 losses: 0,
@@ -149,6 +152,12 @@ impl File {
 
     pub fn has_passed(&self, need: Need) -> bool {
         self.passes.get(&need) == Some(&Pass::Done)
+    }
+
+    pub fn withdraw_promises(&mut self, need: Need) {
+        for entry in self.promised_to(need) {
+            self.entries[entry].claim = EntryClaim::None;
+        }
     }
 
     pub fn promised_to(&self, need: Need) -> Vec<usize> {

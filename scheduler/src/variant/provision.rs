@@ -59,12 +59,13 @@ impl Variant {
     }
 
     /// On one host a larger need waits until the small work is done, when the devices fall idle
-    /// anyway. With several, one host changes over at once while the others keep going.
+    /// anyway. With several hosts and much small work left, one changes over at once while the
+    /// others keep going.
     fn clear_a_worker_for(&mut self, cx: &mut Context, need: Need) {
         let is_starved = need > Need::ONE_DEVICE
             && self.queues.len(need) > 0
-            && self.queues.len(Need::ONE_DEVICE) > 0
             && !self.cleared_for.contains(&need)
+            && self.queues.len(Need::ONE_DEVICE) > self.processes.len()
             && self.serving(need).next().is_none();
         if is_starved && self.sites.able(Need::ONE_DEVICE).nth(1).is_some() {
             let places: Vec<_> = self.sites.able(need).collect();

@@ -139,6 +139,9 @@ impl Variant {
             added.iter().map(|file| TestFile { path: self.ledger[*file].listed.path.clone() });
         self.emit(cx, VariantEvent::Files(paths.collect()));
         for file in added {
+            if need != Need::ONE_DEVICE {
+                self.ledger[file].only_found_for = Some(need);
+            }
             self.want_pass(file, need);
             if self.ledger[file].listed.names_larger_need && self.sites.largest() > 1 {
                 self.want_pass(file, Need::WHOLE_HOST);

@@ -82,7 +82,7 @@ def _text(report: pytest.TestReport | pytest.CollectReport) -> str:
     if isinstance(report.longrepr, tuple):
         path, line, reason = report.longrepr
         return f"{path}:{line}: {reason.removeprefix('Skipped: ')}"
-    return str(report.longrepr)
+    return report.longreprtext  # Without colours, which `str` adds under PY_COLORS.
 
 
 def _labelled(report: pytest.TestReport, is_one_of_several: bool) -> str:

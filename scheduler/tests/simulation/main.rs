@@ -1,0 +1,48 @@
+//! Seeded simulations: random suites on random hosts, with and without every kind of loss.
+//!
+//! `CHIPHERD_SEEDS=100000` runs more of them, and `CHIPHERD_SEED=7` one, with its events printed.
+
+mod checks;
+mod process;
+mod scenario;
+mod world;
+
+use scenario::Scenario;
+
+fn seeds() -> std::ops::Range<u64> {
+    let number = |name| std::env::var(name).ok().and_then(|text| text.parse::<u64>().ok());
+    number("CHIPHERD_SEED")
+        .map_or(0..number("CHIPHERD_SEEDS").unwrap_or(1000), |seed| seed..seed + 1)
+}
+
+fn simulate(scenario: fn(u64) -> Scenario, check: fn(&world::World)) {
+    for seed in seeds() {
+        let result = std::panic::catch_unwind(|| {
+            let world = world::World::run(scenario(seed));
+            checks::always(&world);
+            check(&world);
+        });
+        assert!(result.is_ok(), "repeat with CHIPHERD_SEED={seed}");
+    }
+}
+
+#[test]
+fn with_nothing_broken_every_test_runs_once_and_has_its_own_outcome() {
+    simulate(Scenario::calm, checks::nothing_but_the_truth);
+}
+
+#[test]
+fn whatever_breaks_every_test_ends_with_one_outcome() {
+    simulate(Scenario::stormy, |_| {});
+}
+
+#[test]
+fn a_large_file_spreads_and_small_ones_are_imported_once() {
+    let world = world::World::run(Scenario::uniform(1, 400));
+    assert!(world.now.as_secs_f64() < 400.0 / 4.0 * 1.1, "took {:?}", world.now);
+    assert!(world.imports <= 4);
+
+    let world = world::World::run(Scenario::uniform(200, 2));
+    assert!(world.now.as_secs_f64() < 400.0 / 4.0 * 1.2, "took {:?}", world.now);
+    assert!(world.imports <= 204, "{} imports", world.imports);
+}

@@ -1,0 +1,230 @@
+//! A test process as its worker presents it to the coordinator.
+
+use std::collections::{BTreeSet, VecDeque};
+use std::time::Duration;
+
+use chipherd_model::*;
+
+use crate::scenario::{Act, Quirk, Suite};
+
+pub struct Process {
+    pub id: ProcessRef,
+    pub host: usize,
+    pub lease: Lease,
+    pub doing: Doing,
+    orders: VecDeque<Order>,
+    imported: BTreeSet<usize>,
+    shard: Option<Shard>,
+    awaits_go_ahead: bool,
+    is_finishing: bool,
+}
+
+struct Shard {
+    file: usize,
+    attempt: AttemptId,
+    unstarted: VecDeque<u32>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Doing {
+    Nothing,
+    Starting,
+    Importing(usize),
+    Testing { file: usize, test: usize },
+    Exiting { in_test: bool },
+}
+
+pub fn file_index(key: &str) -> usize {
+    key.parse().expect("a file's key is its number")
+}
+
+fn report(outcome: Outcome, duration: Duration) -> Report {
+    Report { outcome, duration, detail: None }
+}
+
+impl Process {
+    pub fn new(id: ProcessRef, host: usize, lease: Lease) -> Self {
+        let (orders, imported) = Default::default();
+        Self {
+            id,
+            host,
+            lease,
+            doing: Doing::Starting,
+            orders,
+            imported,
+            shard: None,
+            awaits_go_ahead: false,
+            is_finishing: false,
+        }
+    }
+
+    pub fn obey(&mut self, order: Order, news: &mut Vec<News>) {
+        match order {
+            Order::Recall { count } => {
+                let unstarted = self.shard.as_mut().map(|shard| &mut shard.unstarted);
+                let taken = unstarted
+                    .map_or(0, |it| it.drain(it.len().saturating_sub(count as usize)..).count());
+                news.push(News::Recalled { count: taken as u32 });
+            }
+            Order::Abort => news.push(self.end(None)),
+            Order::Finish => self.finish(),
+            Order::Proceed => self.awaits_go_ahead = false,
+            Order::Start(_) => panic!("started twice"),
+            order => {
+                let is_free =
+                    self.doing == Doing::Nothing && self.shard.is_none() && self.orders.is_empty();
+                assert!(is_free || self.is_finishing, "{order:?} while {:?}", self.doing);
+                self.orders.push_back(order);
+            }
+        }
+    }
+
+    fn finish(&mut self) {
+        (self.is_finishing, self.awaits_go_ahead) = (true, false);
+        self.shard.iter_mut().for_each(|shard| shard.unstarted.clear());
+    }
+
+    pub fn end(&self, fault: Option<&str>) -> News {
+        let in_test =
+            matches!(self.doing, Doing::Testing { .. } | Doing::Exiting { in_test: true });
+        News::Ended(End { fault: fault.map(|why| Box::new(Detail::saying(why))), in_test })
+    }
+
+    /// Takes up whatever is next, if it is doing nothing. Returns how long that will take.
+    pub fn begin(&mut self, suite: &Suite, news: &mut Vec<News>) -> Option<Duration> {
+        while self.doing == Doing::Nothing && !self.awaits_go_ahead {
+            if let Some(shard) = &mut self.shard {
+                if let Some(position) = shard.unstarted.pop_front() {
+                    self.doing = Doing::Testing { file: shard.file, test: position as usize };
+                    return Some(suite.files[shard.file].tests[position as usize].time);
+                }
+                self.shard = None;
+                news.push(News::ShardDone);
+            } else if self.is_finishing {
+                self.doing = Doing::Exiting { in_test: false };
+                return Some(Duration::from_millis(100));
+            } else {
+                match self.orders.pop_front()? {
+                    Order::Collect { file } => {
+                        self.doing = Doing::Importing(file_index(&file));
+                        return Some(suite.files[file_index(&file)].import_time);
+                    }
+                    Order::Run { file, first_attempt, positions } => {
+                        let file = file_index(&file);
+                        assert!(
+                            self.imported.contains(&file),
+                            "a shard of a file that is not imported"
+                        );
+                        self.shard = Some(Shard {
+                            file,
+                            attempt: first_attempt,
+                            unstarted: positions.into(),
+                        });
+                    }
+                    _ => news.extend([
+                        News::Files { files: self.list(suite), last: false },
+                        News::Files { files: Vec::new(), last: true },
+                    ]),
+                }
+            }
+        }
+        None
+    }
+
+    /// The time that [`Self::begin`] named has passed.
+    pub fn complete(&mut self, suite: &Suite, news: &mut Vec<News>) {
+        match self.doing {
+            Doing::Starting => {
+                let files_digest = self.list(suite).len().to_string();
+                news.push(News::Ready(Box::new(Ready {
+                    settings: suite.settings.clone(),
+                    versions: Vec::new(),
+                    files_digest,
+                })));
+            }
+            Doing::Importing(file) if suite.files[file].quirk == Quirk::CrashesAtImport => {
+                return news.push(self.end(Some("crashed at import")));
+            }
+            Doing::Importing(file) => {
+                let collection = self.import(suite, file, news);
+                news.push(News::Collected(collection));
+            }
+            Doing::Testing { file, test } => {
+                let test = &suite.files[file].tests[test];
+                let outcome = match test.act {
+                    Act::Pass => Outcome::Passed,
+                    Act::Fail => Outcome::Failed,
+                    Act::Crash | Act::KillHost => return news.push(self.end(Some("crashed"))),
+                    Act::CallExit => {
+                        news.push(News::Stop(Stop::new(StopCause::Exit(0), "pytest.exit")));
+                        self.doing = Doing::Exiting { in_test: true };
+                        return news.push(self.end(None));
+                    }
+                };
+                let shard = self.shard.as_mut().expect("a test is in a shard");
+                news.push(News::Attempted {
+                    attempt: shard.attempt,
+                    report: report(outcome, test.time),
+                });
+                shard.attempt.0 += 1;
+                self.awaits_go_ahead = outcome.is_bad() && !self.is_finishing;
+            }
+            Doing::Exiting { .. } | Doing::Nothing => return news.push(self.end(None)),
+        }
+        self.doing = Doing::Nothing;
+    }
+
+    fn has(&self, suite: &Suite, file: usize) -> bool {
+        suite.files[file].quirk != Quirk::MissingOnFirstHost || self.host != 0
+    }
+
+    fn list(&self, suite: &Suite) -> Vec<ListedFile> {
+        let files = suite.files.iter().enumerate().filter(|(index, _)| self.has(suite, *index));
+        let listed = files.map(|(index, file)| {
+            let key: std::sync::Arc<str> = index.to_string().into();
+            let names_larger_need =
+                file.tests.iter().any(|test| test.need.devices > Devices::Count(1));
+            ListedFile {
+                path: key.clone(),
+                node_id: key.clone(),
+                key,
+                size: file.tests.len() as u64,
+                names_larger_need,
+            }
+        });
+        listed.collect()
+    }
+
+    fn import(&mut self, suite: &Suite, index: usize, news: &mut Vec<News>) -> Collection {
+        let file = &suite.files[index];
+        let is_late = !self.imported.is_empty() && !self.imported.contains(&index);
+        let problem = |outcome| Problem {
+            id: index.to_string().into(),
+            report: report(outcome, Duration::ZERO),
+            may_depend_on_lease: true,
+        };
+        let mut findings = Findings::default();
+        match file.quirk {
+            _ if !self.has(suite, index) => return Collection::Missing,
+            Quirk::SetsJaxUp if is_late => return Collection::NeedsFreshProcess,
+            Quirk::Unimportable => findings.problems.push(problem(Outcome::Error)),
+            Quirk::SkipsOnOneDevice if self.lease.devices.len() == 1 => {
+                findings.problems.push(problem(Outcome::Skipped))
+            }
+            _ => {
+                let salt = if file.quirk == Quirk::RandomIds { self.id.process.0 } else { 0 };
+                findings.tests.extend(file.tests.iter().enumerate().map(|(number, test)| {
+                    FoundTest {
+                        id: format!("{index}::{number}::{salt}").into(),
+                        need: test.need,
+                        affinity: test.affinity.map(Into::into),
+                        ..FoundTest::default()
+                    }
+                }));
+            }
+        }
+        self.imported.insert(index);
+        news.push(News::Found(findings));
+        Collection::Done { deselected: 0, duration: file.import_time }
+    }
+}

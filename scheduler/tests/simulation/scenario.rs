@@ -1,0 +1,232 @@
+//! What a simulation is about: hosts, suites, and the mishaps to come.
+
+use std::time::Duration;
+
+use chipherd_model::*;
+use rand::rngs::SmallRng;
+use rand::seq::IndexedRandom;
+use rand::{Rng, SeedableRng};
+
+pub struct Scenario {
+    pub rng: SmallRng,
+    /// Each with the time at which it joins.
+    pub hosts: Vec<(Duration, Offer)>,
+    /// One run each, all submitted at the start.
+    pub suites: Vec<Suite>,
+    pub mishaps: Vec<(Duration, Mishap)>,
+    /// The chance that a process fails to start.
+    pub bad_starts: f64,
+}
+
+pub struct Suite {
+    pub files: Vec<File>,
+    pub settings: Settings,
+    pub spec: RunSpec,
+}
+
+pub struct File {
+    pub tests: Vec<Test>,
+    pub quirk: Quirk,
+    pub import_time: Duration,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Quirk {
+    None,
+    RandomIds,
+    SkipsOnOneDevice,
+    SetsJaxUp,
+    Unimportable,
+    CrashesAtImport,
+    MissingOnFirstHost,
+}
+
+pub struct Test {
+    pub need: Need,
+    pub time: Duration,
+    pub act: Act,
+    pub affinity: Option<&'static str>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Act {
+    Pass,
+    Fail,
+    Crash,
+    CallExit,
+    KillHost,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Mishap {
+    LoseHost(usize),
+    /// The host stops answering, and is given up much later.
+    FreezeHost(usize),
+    KillSomeProcess,
+    Cancel,
+}
+
+fn pick<T: Copy>(rng: &mut SmallRng, usual: T, chance: f64, others: &[T]) -> T {
+    others.choose(rng).copied().filter(|_| rng.random_bool(chance)).unwrap_or(usual)
+}
+
+pub fn millis(rng: &mut SmallRng, most: u64) -> Duration {
+    Duration::from_millis(rng.random_range(0..=most))
+}
+
+fn host(name: usize, kind: DeviceKind, count: u32, per_device: u32) -> Offer {
+    let device =
+        |index| Device { kind, index, model: "m".into(), memory_bytes: 8 << 30, id: String::new() };
+    let devices = (0..count).filter(|_| kind != DeviceKind::Cpu).map(device).collect();
+    Offer { name: format!("host{name}"), devices, per_device, cpu_slots: 2, notes: Vec::new() }
+}
+
+fn spec(min_workers: usize) -> RunSpec {
+    let worker_wait = Duration::from_secs(60);
+    RunSpec { variants: vec![VariantSpec::default()], min_workers: min_workers as u32, worker_wait }
+}
+
+impl Scenario {
+    /// Tests of one second on one host of four devices.
+    pub fn uniform(files: usize, tests: usize) -> Self {
+        let test = |_| Test {
+            need: Need::ONE_DEVICE,
+            time: Duration::from_secs(1),
+            act: Act::Pass,
+            affinity: None,
+        };
+        let file = |_| File {
+            tests: (0..tests).map(test).collect(),
+            quirk: Quirk::None,
+            import_time: Duration::from_millis(200),
+        };
+        Self {
+            rng: SmallRng::seed_from_u64(0),
+            hosts: vec![(Duration::ZERO, host(0, DeviceKind::Tpu, 4, 1))],
+            suites: vec![Suite {
+                files: (0..files).map(file).collect(),
+                settings: Settings::default(),
+                spec: spec(1),
+            }],
+            mishaps: Vec::new(),
+            bad_starts: 0.0,
+        }
+    }
+
+    pub fn calm(seed: u64) -> Self {
+        use Quirk::*;
+        Self::random(seed, &[RandomIds, SkipsOnOneDevice, SetsJaxUp, Unimportable], &[Act::Fail])
+    }
+
+    pub fn stormy(seed: u64) -> Self {
+        use Quirk::*;
+        let quirks = [
+            RandomIds,
+            SkipsOnOneDevice,
+            SetsJaxUp,
+            Unimportable,
+            CrashesAtImport,
+            MissingOnFirstHost,
+        ];
+        let acts: &[Act] = match seed % 4 {
+            0 => &[],
+            1 => &[Act::Fail, Act::Crash, Act::Crash, Act::CallExit, Act::KillHost],
+            _ => &[Act::Fail, Act::Crash],
+        };
+        let mut it =
+            Self::random(seed, if seed.is_multiple_of(4) { &quirks[..3] } else { &quirks }, acts);
+        let (rng, hosts) = (&mut it.rng, it.hosts.len());
+        for _ in 0..rng.random_range(0..6) {
+            let host = rng.random_range(0..hosts);
+            let rare = [
+                Mishap::LoseHost(host),
+                Mishap::LoseHost(host),
+                Mishap::FreezeHost(host),
+                Mishap::Cancel,
+            ];
+            it.mishaps.push((millis(rng, 8000), pick(rng, Mishap::KillSomeProcess, 0.5, &rare)));
+        }
+        if rng.random_bool(0.4) {
+            it.hosts.push((
+                millis(rng, 90_000),
+                host(hosts, it.hosts[0].1.kind(), rng.random_range(1..=8), 1),
+            ));
+        }
+        for suite in &mut it.suites {
+            suite.settings.maxfail = pick(rng, 0, 0.2, &[1, 3]);
+            suite.settings.max_processes = pick(rng, 0, 0.1, &[1, 2]);
+        }
+        it.bad_starts = pick(rng, 0.0, 0.2, &[0.1, 0.5, 1.0]);
+        it
+    }
+
+    fn random(seed: u64, quirks: &[Quirk], acts: &[Act]) -> Self {
+        let mut generator = SmallRng::seed_from_u64(seed);
+        let rng = &mut generator;
+        let kind = pick(
+            rng,
+            DeviceKind::Simulated,
+            0.8,
+            &[DeviceKind::Tpu, DeviceKind::Gpu, DeviceKind::Cpu],
+        );
+        let hosts: Vec<_> = (0..rng.random_range(1..=3))
+            .map(|name| {
+                let per_device = if kind == DeviceKind::Gpu { rng.random_range(1..=3) } else { 1 };
+                (millis(rng, 300), host(name, kind, pick(rng, 4, 0.6, &[1, 2, 3, 8]), per_device))
+            })
+            .collect();
+        let suites = (0..pick(rng, 1, 0.2, &[2, 3]))
+            .map(|_| Suite::random(rng, hosts.len(), quirks, acts))
+            .collect();
+        Self { rng: generator, hosts, suites, mishaps: Vec::new(), bad_starts: 0.0 }
+    }
+}
+
+impl Suite {
+    fn random(rng: &mut SmallRng, hosts: usize, quirks: &[Quirk], acts: &[Act]) -> Self {
+        let is_whole = rng.random_bool(0.15);
+        let is_grouped = rng.random_bool(0.15);
+        let file_count = rng.random_range(0..=10);
+        let large_memory = Need { memory_bytes: 5 << 30, ..Need::ONE_DEVICE };
+        let needs = [
+            Need::WHOLE_HOST,
+            Need::WHOLE_HOST,
+            Need::devices(0),
+            Need::devices(2),
+            Need::devices(4),
+            large_memory,
+        ];
+        let file = |_| {
+            let mixed = pick(rng, 0.0, 0.4, &[0.2, 1.0]);
+            let slowest = pick(rng, 300, 0.3, &[0, 3000]);
+            let count = pick(rng, 5, 0.7, &[0, 1, 2, 12, 30]);
+            let test = |_| Test {
+                need: pick(rng, Need::ONE_DEVICE, mixed, &needs),
+                time: millis(rng, slowest),
+                act: pick(rng, Act::Pass, 0.05, acts),
+                affinity: pick(
+                    rng,
+                    None,
+                    if is_grouped { 0.5 } else { 0.0 },
+                    &[Some("a"), Some("b")],
+                ),
+            };
+            let tests = (0..count).map(test).collect();
+            // Random IDs tie tests to the process that found them, which a group cannot promise.
+            let quirk = pick(rng, Quirk::None, 0.25, quirks);
+            let quirk = if quirk == Quirk::RandomIds && (is_whole || is_grouped) {
+                Quirk::None
+            } else {
+                quirk
+            };
+            File { tests, quirk, import_time: millis(rng, 200) }
+        };
+        let files = (0..file_count).map(file).collect();
+        let settings = Settings {
+            whole_because: is_whole.then(String::new),
+            junit_path: rng.random_bool(0.2).then(String::new),
+            ..Settings::default()
+        };
+        Self { files, settings, spec: spec(hosts) }
+    }
+}

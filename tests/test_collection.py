@@ -1,0 +1,227 @@
+"""Collecting file by file: what must look as it does under pytest, and what is collected again."""
+
+import pytest
+
+TWO_TESTS = "def test_a(): pass\ndef test_b(): pass"
+
+
+@pytest.mark.parametrize(
+    "args",
+    [
+        "-k one -m slow",
+        "pkg/test_x.py::TestC::test_two[1] pkg/test_x.py::test_one pkg/deep",
+        "pkg/test_x.py::TestC --deselect pkg/test_x.py::TestC::test_two[0]",
+        "--pyargs pkg.deep pkg.test_x::test_one",
+        "--import-mode=importlib --ignore-glob=*deep* -W error",
+    ],
+)
+def test_selection(each_pytest, args):
+    project = each_pytest
+    project.configure("markers = slow")
+    for name in ("pkg/__init__.py", "pkg/deep/__init__.py"):
+        project.write(name, "")
+    project.module(
+        "pkg/test_x.py",
+        """
+        @pytest.mark.slow
+        def test_one(): pass
+        class TestC:
+            @pytest.mark.parametrize("n", range(2))
+            def test_two(self, n): assert n
+    """,
+    )
+    project.module("pkg/deep/conftest.py", "@pytest.fixture\ndef near(): return 1")
+    project.module("pkg/deep/test_y.py", "def test_one(near): pass")
+    project.assert_same_as_pytest(*args.split())
+
+
+def test_each_file_is_imported_once(project):
+    for number in range(20):
+        project.module(
+            f"test_{number}.py", "witness.record('import', __name__)\ndef test_a(): pass"
+        )
+    assert project.run(devices=3).result == (0, {"passed": 20})
+    assert len(project.events("import")) == 20
+
+
+def test_an_import_does_not_see_what_fixtures_have_done(each_pytest):
+    project = each_pytest
+    project.configure("filterwarnings = error")
+    project.write("data/one", "")
+    project.module(
+        "conftest.py",
+        """
+        @pytest.fixture(scope="session", autouse=True)
+        def elsewhere(tmp_path_factory):
+            with pytest.MonkeyPatch.context() as patch:
+                patch.chdir(tmp_path_factory.mktemp("elsewhere"))
+                patch.setenv("IN_TEST", "1")
+                yield
+    """,
+    )
+    project.module("test_1.py", "def test_first(): pass")
+    project.module(
+        "test_2.py",
+        """
+        assert "IN_TEST" not in os.environ
+        os.environ["FROM_IMPORT"] = "1"
+        @pytest.mark.parametrize("name", os.listdir("data"))
+        def test_data(name):
+            assert {"IN_TEST", "FROM_IMPORT"} <= os.environ.keys() and "elsewhere" in os.getcwd()
+    """,
+    )
+    project.module("test_3.py", "import warnings; warnings.warn('old')\ndef test_never(): pass")
+    assert project.assert_same_as_pytest(devices=1).report.counts == {"passed": 2, "error": 1}
+
+
+def test_tests_are_taken_from_the_lease_that_they_need(each_pytest):
+    project = each_pytest
+    project.module(
+        "test_a.py",
+        """
+        COUNT = len(witness.devices())
+        @pytest.mark.parametrize("device", range(COUNT))
+        def test_unmarked(device): pass
+        @pytest.mark.multiaccelerator
+        @pytest.mark.parametrize("device", range(COUNT))
+        def test_each(device): pass
+    """,
+    )
+    project.module(
+        "test_hidden.py",
+        """
+        if len(witness.devices()) > 1:
+            @pytest.mark.accelerators(2)
+            def test_only_defined_on_several(): assert len(witness.devices()) == 2
+    """,
+    )
+    names = {name for _, name in project.run(devices=3).report.outcomes}
+    each = {f"test_each[{device}]" for device in range(3)}
+    assert names == {"test_unmarked[0]", "test_only_defined_on_several", *each}
+
+
+@pytest.mark.parametrize("refusal", ["pytest.skip(allow_module_level=True)", "raise ValueError"])
+@pytest.mark.parametrize("path", ["test_mesh.py", "test_mesh.py::test_unmarked"])
+def test_a_file_that_refuses_one_device_runs_on_the_whole_host(each_pytest, refusal, path):
+    each_pytest.module(
+        "test_mesh.py",
+        f"""
+        if len(witness.devices()) < 2: {refusal}
+        def test_unmarked(): assert len(witness.devices()) == 2
+    """,
+    )
+    run = each_pytest.run(path)
+    assert run.result == (0, {"passed": 1})
+    assert "runs on the whole host" in run.output
+
+
+def test_a_folder_that_refuses_one_device_runs_on_the_whole_host(project):
+    project.module(
+        "mesh/conftest.py", "if len(witness.devices()) < 2: pytest.skip(allow_module_level=True)"
+    )
+    project.module("mesh/test_a.py", TWO_TESTS)
+    assert project.run().result == (0, {"passed": 2})
+
+
+def test_a_test_that_vanishes_on_its_own_lease_is_an_error(project):
+    project.module(
+        "test_a.py",
+        """
+        if len(witness.devices()) == 1:
+            @pytest.mark.multiaccelerator
+            def test_gone(): pass
+    """,
+    )
+    assert project.run().result == (1, {"error": 1})
+
+
+def test_a_file_that_sets_jax_up_gets_a_process_in_which_jax_is_not_up(project):
+    project.module("test_1.py", "import jax; jax.devices()\ndef test_a(): pass")
+    project.module(
+        "test_2.py",
+        """
+        os.environ["XLA_FLAGS"] = "--xla_force_host_platform_device_count=3"
+        import jax
+        def test_by_flag(): assert jax.device_count() == 3
+    """,
+    )
+    project.module(
+        "test_3.py",
+        """
+        import jax
+        jax.config.update("jax_num_cpu_devices", 5)
+        def test_by_config(): assert jax.device_count() == 5
+    """,
+    )
+    run = project.run("--accelerator=cpu", "--per-device=1", devices=None)
+    assert run.result == (0, {"passed": 3})
+
+
+def test_duplicate_huge_and_random_ids_each_run_once(project):
+    project.module(
+        "test_a.py",
+        """
+        import uuid
+        @pytest.mark.parametrize("n", range(8), ids=lambda _: uuid.uuid4().hex)
+        def test_random(n): witness.record("ran", n); time.sleep(0.1)
+    """,
+    )
+    project.module(
+        "test_b.py",
+        """
+        @pytest.mark.parametrize("n", range(8, 32), ids=lambda n: "x" * 300_000 + str(n))
+        def test_huge(n): witness.record("ran", n)
+    """,
+    )
+    project.module(
+        "conftest.py",
+        """
+        class Twin(pytest.Item):
+            def runtest(self): witness.record("ran", self.number)
+        class Twins(pytest.File):
+            def collect(self):
+                for number in (32, 33):
+                    twin = Twin.from_parent(self, name="same"); twin.number = number
+                    yield twin
+        def pytest_collect_file(parent, file_path):
+            if file_path.suffix == ".ini": return Twins.from_parent(parent, path=file_path)
+    """,
+    )
+    assert project.run().result == (0, {"passed": 34})
+    assert sorted(project.values("ran")) == list(range(34))
+
+
+def test_a_file_of_more_tests_than_a_shard_holds(project):
+    project.module("test_a.py", "@pytest.mark.parametrize('n', range(4200))\ndef test_a(n): pass")
+    report = project.run().report
+    assert [case.get("name") for case in report.cases] == [f"test_a[{n}]" for n in range(4200)]
+
+
+def test_a_broken_conftest_further_down_costs_its_folder(project):
+    project.module("a/conftest.py", "raise ValueError('in the ' + 'conftest')")
+    project.module("a/test_a.py", TWO_TESTS)
+    project.module("b/test_b.py", TWO_TESTS)
+    assert "in the conftest" in project.assert_same_as_pytest().output
+
+
+def test_an_unknown_plugin_with_a_collection_hook_sees_all_tests(each_pytest):
+    project = each_pytest
+    project.module(
+        "every_other.py",
+        """
+        def pytest_collection_modifyitems(items):
+            items[:] = items[::2]
+    """,
+    )
+    for name in "abcd":
+        project.module(f"test_{name}.py", "def test_a(): pass")
+    run = project.assert_same_as_pytest("-p", "every_other")
+    assert "every process imports every file, because the plugin every_other" in run.output
+    assert project.run("--collect=file", "--", "-p", "every_other").result == (0, {"passed": 4})
+
+
+def test_a_slow_conftest_hook_is_pointed_out(project):
+    project.module("conftest.py", "def pytest_collection_modifyitems(): time.sleep(0.25)")
+    for name in "abc":
+        project.module(f"test_{name}.py", TWO_TESTS)
+    assert "collection hooks are slow" in project.run(devices=1).output

@@ -1,0 +1,69 @@
+"""Real third-party plugins, on every supported pytest."""
+
+import pytest
+
+KNOWN = {
+    "anyio.pytest_plugin": """
+        @pytest.mark.anyio
+        @pytest.mark.parametrize("anyio_backend", ["asyncio"])
+        async def test_a(anyio_backend): assert False
+    """,
+    "_hypothesis_pytestplugin": """
+        from hypothesis import given, strategies
+        @given(strategies.integers())
+        def test_a(n): assert n < 10
+    """,
+    "pytest_asyncio.plugin": "@pytest.mark.asyncio\nasync def test_a(): assert False",
+    "pytest_cov.plugin": "def test_a(): pass",
+    "pytest_rerunfailures": """
+        tries = []
+        @pytest.mark.flaky(reruns=2)
+        def test_a(): tries.append(1); assert len(tries) == 3
+    """,
+    "pytest_timeout": "@pytest.mark.timeout(0.1)\ndef test_a(): time.sleep(60)",
+}
+
+
+def test_the_known_plugins_work_file_by_file(each_pytest):
+    for number, source in enumerate(KNOWN.values()):
+        each_pytest.module(f"test_{number}.py", source)
+    run = each_pytest.assert_same_as_pytest(*(f"-p{name}" for name in KNOWN))
+    assert run.report.counts == {"failure": 4, "passed": 2}
+    assert "imports every file" not in run.output
+
+
+def test_n_in_addopts_starts_no_nested_xdist(each_pytest):
+    each_pytest.configure("addopts = -p xdist.plugin -n 3 --dist=worksteal")
+    each_pytest.module(
+        "test_a.py", "def test_a(request): assert not hasattr(request.config, 'workerinput')"
+    )
+    run = each_pytest.run()
+    assert run.result == (0, {"passed": 1}) and "imports every file" not in run.output
+
+
+def test_pytest_order_holds_across_files(each_pytest):
+    test = "@pytest.mark.order({0})\ndef test_{0}(): witness.record('ran', {0})\n"
+    each_pytest.module("test_a.py", test.format(3) + test.format(1))
+    each_pytest.module("test_b.py", test.format(2) + test.format(0))
+    each_pytest.run("--", "-p", "pytest_order.plugin", devices=1)
+    assert each_pytest.values("ran") == [0, 1, 2, 3]
+
+
+@pytest.mark.parametrize("group", ["1", "2"])
+def test_pytest_split_picks_the_same_group(each_pytest, group):
+    for name in "abc":
+        each_pytest.module(f"test_{name}.py", "def test_a(): pass\ndef test_b(): pass")
+    each_pytest.assert_same_as_pytest("-p", "pytest_split.plugin", "--splits=2", f"--group={group}")
+
+
+def test_pytest_randomly_has_one_seed(each_pytest):
+    each_pytest.module(
+        "conftest.py",
+        """
+        def pytest_unconfigure(config): witness.record("seed", config.option.randomly_seed)
+    """,
+    )
+    each_pytest.module("test_a.py", "def test_a(): pass")
+    assert each_pytest.run("--", "-p", "pytest_randomly").result == (0, {"passed": 1})
+    first, second = each_pytest.values("seed")
+    assert first == second
