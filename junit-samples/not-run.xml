@@ -11,7 +11,9 @@
       <property name="devices" value="2 simulated devices"/>
     </properties>
     <testcase classname="tests.test_model" name="test_exits" time="0.000">
-      <error message="the test process exited with status 0">the test process exited with status 0</error>
+      <error message="the test process exited with status 0">the test process exited with status 0
+
+[ran on host sim:0]</error>
       <system-out>last words
 </system-out>
     </testcase>

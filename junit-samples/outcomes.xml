@@ -12,7 +12,9 @@
     </properties>
     <testcase classname="tests.test_model" name="test_passes" time="0.000"/>
     <testcase classname="tests.test_model" name="test_fails" time="0.000">
-      <failure message="Failed: loss is &lt;nan&gt;">loss is &lt;nan&gt;</failure>
+      <failure message="Failed: loss is &lt;nan&gt;">loss is &lt;nan&gt;
+
+[ran on host sim:0]</failure>
       <system-out>step 1
 </system-out>
     </testcase>
@@ -20,7 +22,9 @@
       <error message="failed on setup with &quot;ConnectionError: no database&quot;">tests/test_model.py:4: in database
     def database(): raise ConnectionError(&quot;no database&quot;)
                     ^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^
-E   ConnectionError: no database</error>
+E   ConnectionError: no database
+
+[ran on host sim:0]</error>
     </testcase>
     <testcase classname="tests.test_model" name="test_skips" time="0.000">
       <skipped type="pytest.skip" message="needs a dataset">/suite/tests/test_model.py:8: needs a dataset</skipped>

@@ -7,8 +7,8 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     tonic_prost_build::configure()
         .boxed(".chipherd.v1.Report.detail")
         .boxed(".chipherd.v1.End.fault")
-        .boxed(".chipherd.v1.Update.news.ready")
-        .boxed(".chipherd.v1.Update.news.fault")
+        .boxed(".chipherd.v1.ProcessUpdate.news.ready")
+        .boxed(".chipherd.v1.ProcessUpdate.news.fault")
         .boxed(".chipherd.v1.Event.what.configured")
         .boxed(".chipherd.v1.Command.order.start")
         .compile_fds(files)?;

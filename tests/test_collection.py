@@ -225,3 +225,74 @@ def test_a_slow_conftest_hook_is_pointed_out(project):
     for name in "abc":
         project.module(f"test_{name}.py", TWO_TESTS)
     assert "collection hooks are slow" in project.run(devices=1).output
+
+
+@pytest.mark.parametrize(
+    ("helper", "source", "test"),
+    [
+        (
+            "conftest.py",
+            """
+            def pytest_generate_tests(metafunc):
+                sizes = range(1, len(witness.devices()) + 1)
+                cases = [pytest.param(n, marks=pytest.mark.accelerators(n)) for n in sizes]
+                metafunc.parametrize("size", cases)
+            """,
+            "def test_a(size): assert size == 1",
+        ),
+        (
+            "marks.py",
+            "mesh = pytest.mark.multiaccelerator",
+            "from marks import mesh\ndef test_a(): pass\n"
+            "if len(witness.devices()) > 1:\n    @mesh\n    def test_b(): assert False",
+        ),
+    ],
+)
+def test_marked_tests_are_found_when_the_marker_is_spelled_elsewhere(project, helper, source, test):
+    project.module(helper, source)
+    project.module("test_a.py", test)
+    assert project.run().result == (1, {"passed": 1, "failure": 1})
+
+
+def test_a_test_that_its_own_lease_does_not_have_is_named(project):
+    project.module(
+        "test_a.py",
+        """
+        pytestmark = pytest.mark.accelerators(2)
+        def test_pair(): pass
+        if len(witness.devices()) > 2:
+            def test_left_out(): pass
+    """,
+    )
+    assert "such as test_a.py::test_left_out" in project.run(devices=3).output
+
+
+def test_a_node_id_may_exist_on_one_lease_only(each_pytest):
+    each_pytest.module(
+        "test_a.py",
+        """
+        @pytest.mark.multiaccelerator
+        @pytest.mark.parametrize("n", [len(witness.devices())])
+        def test_all(n): pass
+        @pytest.mark.parametrize("n", [len(witness.devices())])
+        def test_one(n): pass
+    """,
+    )
+    assert each_pytest.run("test_a.py::test_all[2]", "test_a.py::test_one[1]").result == (
+        0,
+        {"passed": 2},
+    )
+    missing = each_pytest.run("test_a.py::test_all[7]")
+    assert missing.code == 1 and "not found" in missing.output
+
+
+def test_a_wrong_node_id_is_not_excused_by_a_skipped_file(project):
+    project.module("test_a.py", "pytest.importorskip('absent')")
+    project.module("test_b.py", TWO_TESTS)
+    assert project.run("test_a.py::test_typo", "test_b.py").code == 4
+
+
+def test_two_files_of_one_module_name_clash_as_under_pytest(each_pytest):
+    for folder in "ab":
+        each_pytest.module(f"{folder}/test_x.py", TWO_TESTS)
+    each_pytest.assert_same_as_pytest()

@@ -23,6 +23,11 @@ SAMPLES = {
             @pytest.mark.parametrize("axis", ["x", "y"])
             def test_sum(self, axis): pass
     """,
+    "retries": """
+        def test_flaky():
+            if witness.once("flaky"): pytest.fail("loss is too high", pytrace=False)
+        def test_broken(): pytest.fail("wrong shape", pytrace=False)
+    """,
     "not-run": """
         def test_exits(): print("last words"); sys.stdout.flush(); os._exit(0)
         def test_after(): pass
@@ -35,6 +40,7 @@ SAMPLES = {
 def without_what_varies(text):
     text = re.sub(r'time="[\d.]+"', 'time="0.000"', text)
     text = re.sub(r'timestamp="[^"]+"', 'timestamp="2026-01-01T00:00:00Z"', text)
+    text = re.sub(r"sim:\d\]", "sim:0]", text)
     return re.sub(
         r'(name="(?:chipherd|python|pytest|jax|jaxlib)" value=)"[^"]+"', r'\1"x.y.z"', text
     )
@@ -44,9 +50,11 @@ def without_what_varies(text):
 def test_the_samples_are_what_chipherd_writes(project, name):
     """After a deliberate change, run this with UPDATE_SAMPLES=1."""
     project.module("tests/test_model.py", SAMPLES[name])
-    written = project.run("--", "--tb=short").junit.read_text()
+    written = project.run(
+        f"--retries={int(name == 'retries')}", "--", "--tb=short"
+    ).junit.read_text()
     written = written.replace(str(project.root), "/suite").replace(
-        f"{os.uname().nodename} has", "host has"
+        f" {os.uname().nodename} ", " host "
     )
     sample = REPOSITORY / "junit-samples" / f"{name}.xml"
     if os.environ.get("UPDATE_SAMPLES"):

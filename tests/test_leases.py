@@ -170,3 +170,10 @@ def test_chipherd_does_not_import_jax(project):
 def test_the_examples_pass_on_real_jax(project, example, tests):
     run = project.run(REPOSITORY / "examples" / example, "--", "-p", "no:cacheprovider", devices=4)
     assert run.result == (0, {"passed": tests})
+
+
+def test_a_test_that_is_switched_off_needs_no_devices(project):
+    project.module(
+        "test_a.py", "@pytest.mark.skip\n@pytest.mark.accelerators(8)\ndef test_a(): pass"
+    )
+    assert project.run().result == (0, {"skipped": 1})

@@ -134,3 +134,32 @@ def test_a_suite_can_end_the_run_but_not_make_it_green(project, action, code):
 def test_no_tests_is_exit_5(project, source):
     project.module("test_a.py", source)
     assert project.run("--", "-k", "nothing").code == 5
+
+
+def test_stepwise_does_not_step_over_a_larger_need(project):
+    project.module(
+        "conftest.py",
+        """
+        def pytest_itemcollected(item):
+            if item.name == "test_mesh": item.add_marker("multiaccelerator")
+    """,
+    )
+    project.module("test_a.py", "\n    def test_mesh(): assert False" + FAILS_UNTIL_MENDED)
+    project.run("--", "--sw")
+    project.record("mended")
+    assert project.run("--", "--sw").report.of("test_mesh") == "failure"
+
+
+@pytest.mark.parametrize(("status", "args", "code"), [(0, ["-k", "nothing"], 0), (1, [], 0)])
+def test_a_hook_for_an_empty_session_applies_to_the_run_and_not_to_a_process(
+    project, status, args, code
+):
+    project.module(
+        "conftest.py",
+        f"""
+        def pytest_sessionfinish(session, exitstatus):
+            if exitstatus == 5: session.exitstatus = {status}
+    """,
+    )
+    project.module("test_a.py", "def test_a(): pass")
+    assert project.run("--", *args).code == code

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use chipherd_client::EnvRule;
-use chipherd_model::{CollectMode, DeviceKind, ExpectedBackend, Offer, Verdict};
+use chipherd_model::{CollectMode, DeviceKind, ExpectedBackend, Limits, Offer, Policy, Verdict};
 use chipherd_proto::Address;
 use chipherd_worker::DeviceOptions;
 use clap::builder::{NonEmptyStringValueParser, RangedI64ValueParser};
@@ -74,6 +74,8 @@ pub struct RunFlags {
     expect_backend: Option<String>,
 
     #[command(flatten)]
+    pub faults: FaultFlags,
+    #[command(flatten)]
     pub devices: DeviceFlags,
 
     /// Let workers join this run at host:port
@@ -96,8 +98,69 @@ pub struct RunFlags {
     pub insecure: bool,
 }
 
+#[derive(Args)]
+#[command(next_help_heading = "When things go wrong")]
+pub struct FaultFlags {
+    /// End a test or an import that takes longer, with its stacks; 0 is no limit
+    #[arg(long, value_name = "DURATION", value_parser = duration)]
+    timeout: Option<Duration>,
+    /// End the run, with exit 2, if it takes longer
+    #[arg(long, value_name = "DURATION", value_parser = duration)]
+    run_timeout: Option<Duration>,
+    /// How long pytest may take to start [default: 10m, or --timeout but at least 30s]
+    #[arg(long, value_name = "DURATION", value_parser = duration)]
+    startup_timeout: Option<Duration>,
+    /// Try a failed test again up to N times, in a fresh process and on another device
+    #[arg(long, value_name = "N", default_value_t = 0, value_parser = clap::value_parser!(u32).range(..=100))]
+    retries: u32,
+    /// Exit 1 if a test passed only when it was tried again
+    #[arg(long)]
+    fail_on_flaky: bool,
+    /// Run tests that skipped for too few devices again, on the whole host
+    #[arg(long)]
+    escalate_skips: bool,
+    /// What gets a fresh process
+    #[arg(long, value_name = "WHAT", default_value = "none")]
+    isolate: Isolate,
+    /// Replace a process that has grown past this, such as 8GiB [default: its share of the host]
+    #[arg(long, value_name = "SIZE", value_parser = size)]
+    memory_limit: Option<u64>,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Isolate {
+    None,
+    File,
+}
+
+impl FaultFlags {
+    pub fn limits(&self) -> Limits {
+        let (timeout, startup_timeout) = (limit(self.timeout), limit(self.startup_timeout));
+        Limits { timeout, startup_timeout, memory_bytes: self.memory_limit }
+    }
+
+    pub fn run_timeout(&self) -> Option<Duration> {
+        limit(self.run_timeout)
+    }
+
+    pub fn policy(&self) -> Policy {
+        let Self { retries, fail_on_flaky, escalate_skips, .. } = *self;
+        Policy {
+            retries,
+            fail_on_flaky,
+            escalate_skips,
+            isolate_files: self.isolate == Isolate::File,
+        }
+    }
+}
+
+fn limit(duration: Option<Duration>) -> Option<Duration> {
+    duration.filter(|duration| !duration.is_zero())
+}
+
 /// These describe this host's devices, and mean nothing to a run that does not use them.
-const LOCAL_ONLY: [&str; 4] = ["simulate", "per_device", "sysroot", "nvml_library"];
+const LOCAL_ONLY: [&str; 5] =
+    ["simulate", "per_device", "share_busy_gpus", "sysroot", "nvml_library"];
 
 #[derive(Args)]
 pub struct WorkerFlags {
@@ -154,6 +217,9 @@ pub struct DeviceFlags {
     /// How many processes share a GPU, or the CPU [default: from GPU memory, cores and RAM]
     #[arg(long, value_name = "N", value_parser = count())]
     per_device: Option<u32>,
+    /// Lease GPUs although other programs are using them
+    #[arg(long)]
+    share_busy_gpus: bool,
     /// Look for TPUs under this folder's dev and sys
     #[arg(long, value_name = "DIR")]
     sysroot: Option<PathBuf>,
@@ -193,6 +259,7 @@ impl DeviceFlags {
             kind: self.kind(),
             simulate: self.simulate.unwrap_or(0),
             per_device: self.per_device,
+            share_busy_gpus: self.share_busy_gpus,
             sysroot: self.sysroot.clone(),
             nvml_library: self.nvml_library.clone(),
         }
@@ -225,6 +292,7 @@ impl RunFlags {
         let valued = [
             ("--python", self.python.clone()),
             ("--collect", self.collect.and_then(|it| name(it.to_possible_value()))),
+            ("--timeout", self.faults.timeout.map(|it| it.as_secs_f64().to_string())),
             ("--expect-backend", self.expect_backend.clone()),
             (
                 "--accelerator",
@@ -242,7 +310,12 @@ impl RunFlags {
             .into_iter()
             .chain(env)
             .filter_map(|(flag, value)| Some([flag.to_owned(), value?]));
-        let switches = [("--no-local-worker", self.no_local_worker), ("--insecure", self.insecure)];
+        let switches = [
+            ("--no-local-worker", self.no_local_worker),
+            ("--insecure", self.insecure),
+            ("--escalate-skips", self.faults.escalate_skips),
+            ("--share-busy-gpus", devices.share_busy_gpus),
+        ];
         let switches =
             switches.into_iter().filter(|(_, is_on)| *is_on).map(|(flag, _)| flag.to_owned());
         let program = std::env::args_os()
@@ -264,6 +337,12 @@ fn duration(text: &str) -> Result<Duration, String> {
     let advice =
         || "a duration is like 90 (seconds), 90s, 30m or 2h, and a year at most".to_owned();
     duration.filter(|duration| *duration <= MAX_DURATION).ok_or_else(advice)
+}
+
+/// A number without a unit is bytes, so a small one is surely a mistake.
+fn size(text: &str) -> Result<u64, &'static str> {
+    let bytes = text.parse::<bytesize::ByteSize>().ok().map(|size| size.as_u64());
+    bytes.filter(|bytes| *bytes >= 1_000_000).ok_or("a size is like 500MB or 8GiB")
 }
 
 /// Prints clap's message, which may be the help. A usage error is exit 4, as in pytest.

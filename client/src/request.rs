@@ -3,7 +3,8 @@ use std::path::Path;
 use std::time::Duration;
 
 use chipherd_model::{
-    CollectMode, DeviceKind, ExpectedBackend, PytestSpec, RunSpec, VariantSpec, Workspace,
+    CollectMode, DeviceKind, ExpectedBackend, Limits, Policy, PytestSpec, RunSpec, VariantSpec,
+    Workspace,
 };
 
 use crate::forward::{self, EnvRule};
@@ -20,6 +21,9 @@ pub struct Request {
     pub backend: ExpectedBackend,
     pub min_workers: u32,
     pub worker_wait: Duration,
+    pub run_timeout: Option<Duration>,
+    pub limits: Limits,
+    pub policy: Policy,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -47,12 +51,19 @@ impl Request {
             collect: self.collect,
             backend: self.backend,
             seed: RandomState::new().hash_one(()) as u32,
+            limits: self.limits,
         };
-        let variant = VariantSpec { name: String::new(), kind: self.kind, pytest: pytest.into() };
+        let variant = VariantSpec {
+            name: String::new(),
+            kind: self.kind,
+            pytest: pytest.into(),
+            policy: self.policy,
+        };
         Ok(RunSpec {
             variants: vec![variant],
             min_workers: self.min_workers,
             worker_wait: self.worker_wait,
+            run_timeout: self.run_timeout,
         })
     }
 }

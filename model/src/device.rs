@@ -130,5 +130,11 @@ pub struct Placement {
     pub lease: Lease,
 }
 
+impl Placement {
+    pub fn has(&self, worker: WorkerId, device: u32) -> bool {
+        self.worker == worker && self.lease.devices.contains(&device)
+    }
+}
+
 /// Leases that are given all or none, and that run the same shards. So far there is always one.
 pub type Grant = Vec<Placement>;

@@ -4,8 +4,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::{
-    CaseId, Detail, DeviceKind, FileId, Grant, Need, Offer, ProcessId, Report, Settings, VariantId,
-    WorkerId,
+    CaseId, Detail, DeviceKind, FileId, Grant, Need, Offer, Policy, ProcessId, Report, Settings,
+    VariantId, WorkerId,
 };
 
 #[derive(Clone, Debug, PartialEq)]
@@ -30,6 +30,7 @@ pub enum RunEvent {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct VariantHeading {
     pub name: String,
+    pub policy: Policy,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -52,7 +53,11 @@ pub enum VariantEvent {
     Cases(Vec<Case>),
     ProcessStarted(ProcessId, Grant),
     Activity(ProcessId, Activity),
+    /// A case's outcome is that of its latest attempt.
     Attempted(Attempt),
+    /// The case stood for an empty parameter set, and the whole host has real tests in its place.
+    Replaced(CaseId),
+    Quarantined(Quarantine),
     Notice(String),
     Output(String),
     /// No further test will start.
@@ -113,6 +118,15 @@ pub struct Attempt {
     pub report: Report,
     /// The test that the process goes on to.
     pub next: Option<CaseId>,
+    pub will_retry: bool,
+}
+
+/// A device gets no more tests, and its failures are run again.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Quarantine {
+    pub worker: WorkerId,
+    pub device: u32,
+    pub why: String,
 }
 
 /// Why a variant ended before it had run everything.

@@ -45,13 +45,24 @@ pub struct Start {
     /// Whether the user asked for this kind, as opposed to it being all that there was.
     pub kind_was_chosen: bool,
     pub lease: Lease,
+    /// The keys of files that have brought a starting process down, and must not be imported.
+    pub spoiled_files: Vec<Arc<str>>,
 }
 
 /// From a worker to the coordinator.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Update {
-    pub from: ProcessRef,
-    pub news: News,
+pub enum Update {
+    Process(ProcessRef, News),
+    /// A device cannot be used or, with no trouble, can be again.
+    Device(u32, Option<Trouble>),
+}
+
+/// Why a device cannot be used. The text completes "the device ...".
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Trouble {
+    /// Something else holds it, for now.
+    Busy(String),
+    Faulty(String),
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -73,8 +84,12 @@ pub enum News {
         count: u32,
     },
     ShardDone,
+    /// The worker has told the process to finish, for this reason.
+    Retiring(String),
     /// Something went wrong outside any test, and the process goes on.
     Fault(Box<Detail>),
+    /// The process collected nothing, and the suite made this of pytest's exit status 5.
+    StatusIfEmpty(u8),
     /// The whole variant must stop.
     Stop(Stop),
     /// Something the user should know. The same text from many processes is shown once.
@@ -148,6 +163,8 @@ pub struct FoundTest {
     pub batch: u32,
     /// Tests with the same key run in one process.
     pub affinity: Option<Arc<str>>,
+    /// The reason of its `skip` marker, if it also has a need that might not be met.
+    pub skip_reason: Option<Arc<str>>,
 }
 
 /// How importing a file went.
@@ -155,6 +172,8 @@ pub struct FoundTest {
 pub enum Collection {
     Done {
         deselected: u32,
+        /// The module has a marker for several devices under a name of its own.
+        names_larger_need: bool,
         duration: Duration,
     },
     /// The file sets JAX up, and an earlier file has already started it in this process.
@@ -168,14 +187,27 @@ pub enum Collection {
 pub struct Problem {
     pub id: Arc<str>,
     pub report: Report,
-    /// Whether more devices could change it. A missing module, for one, stays missing.
-    pub may_depend_on_lease: bool,
+    pub certainty: Certainty,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Certainty {
+    /// No lease changes it. A missing module, for one, stays missing.
+    Definite,
+    MayDependOnLease,
+    /// A node ID that a larger lease does not have. It only counts if a smaller one lacked it too.
+    OnlyConfirms,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct End {
-    /// Why it should not have ended so; `None` if it ended as it was told to.
+    /// How it ended and what it left; `None` if it finished as it was told to, or never began.
     pub fault: Option<Box<Detail>>,
+    /// Whether the cause lay outside the suite: an order to abort, or a busy device.
+    pub is_blameless: bool,
+    /// The key of the file that it was importing, if it had not yet become ready.
+    pub spoiled_file: Option<Arc<str>>,
     /// Whether it had begun a test and not reported on it.
     pub in_test: bool,
 }

@@ -47,11 +47,29 @@ pub struct Report {
     pub outcome: Outcome,
     pub duration: Duration,
     pub detail: Option<Box<Detail>>,
+    /// A skip that more devices might turn into a real result.
+    pub wants_more_devices: bool,
 }
 
 impl Report {
+    pub fn message(&self) -> &str {
+        self.detail.as_ref().map_or("", |detail| &detail.message)
+    }
+
+    /// Puts words before both the message and the text.
+    pub fn prefix(&mut self, words: &str) {
+        let detail = self.detail.get_or_insert_default();
+        detail.message.insert_str(0, words);
+        detail.text.insert_str(0, words);
+    }
+
     /// A result that did not come from running a test to its end.
     pub fn instant(outcome: Outcome, detail: Detail) -> Self {
-        Self { outcome, duration: Duration::ZERO, detail: Some(Box::new(detail)) }
+        Self {
+            outcome,
+            duration: Duration::ZERO,
+            detail: Some(Box::new(detail)),
+            wants_more_devices: false,
+        }
     }
 }

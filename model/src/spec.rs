@@ -11,6 +11,7 @@ pub struct RunSpec {
     pub min_workers: u32,
     /// How long to wait for them, and for a replacement when a needed worker is lost.
     pub worker_wait: Duration,
+    pub run_timeout: Option<Duration>,
 }
 
 /// One cell of a run's matrix.
@@ -21,11 +22,34 @@ pub struct VariantSpec {
     /// `None` takes the best kind that the workers have when the variant starts.
     pub kind: Option<DeviceKind>,
     pub pytest: Arc<PytestSpec>,
+    pub policy: Policy,
+}
+
+/// How a variant's tests are run and judged.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Policy {
+    /// How often a test that has failed is tried again.
+    pub retries: u32,
+    pub fail_on_flaky: bool,
+    /// Run tests again on the whole host if they skipped for want of devices.
+    pub escalate_skips: bool,
+    /// Give each file a process of its own.
+    pub isolate_files: bool,
+}
+
+/// What a worker holds a test process to. It has defaults for all but the first.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Limits {
+    /// For one test or one import.
+    pub timeout: Option<Duration>,
+    pub startup_timeout: Option<Duration>,
+    /// A process that has grown past this is replaced between two tests.
+    pub memory_bytes: Option<u64>,
 }
 
 impl VariantSpec {
     pub fn heading(&self) -> VariantHeading {
-        VariantHeading { name: self.name.clone() }
+        VariantHeading { name: self.name.clone(), policy: self.policy }
     }
 }
 
@@ -42,6 +66,7 @@ pub struct PytestSpec {
     pub backend: ExpectedBackend,
     /// The same in every process of the variant, so that all collect the same tests.
     pub seed: u32,
+    pub limits: Limits,
 }
 
 /// Where the suite is. Paths on the wire are relative to it.

@@ -5,9 +5,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::{
-    Activity, Attempt, Case, CaseId, CaseKind, DeviceKind, Event, Grant, Offer, Outcome, ProcessId,
-    Report, RunEvent, Settings, Stop, TestFile, VariantEvent, VariantHeading, VariantId, WorkerId,
-    text,
+    Activity, Attempt, Case, CaseId, CaseKind, DeviceKind, Event, Grant, Lease, Offer, Outcome,
+    Placement, ProcessId, Quarantine, Report, RunEvent, Settings, Stop, TestFile, VariantEvent,
+    VariantHeading, VariantId, WorkerId, text,
 };
 
 #[derive(Debug, Default)]
@@ -30,7 +30,9 @@ pub struct VariantState {
     pub tests: usize,
     pub deselected: usize,
     pub processes: BTreeMap<ProcessId, ProcessState>,
+    pub quarantines: Vec<Quarantine>,
     pub stop: Option<Stop>,
+    replaced: usize,
     counts: BTreeMap<Outcome, usize>,
 }
 
@@ -44,6 +46,12 @@ pub struct WorkerState {
 pub struct CaseState {
     pub case: Case,
     pub outcome: Option<Outcome>,
+    /// Where the outcome comes from.
+    pub process: Option<ProcessId>,
+    /// Where it failed before that.
+    pub failed_in: Vec<ProcessId>,
+    pub wants_more_devices: bool,
+    pub is_replaced: bool,
 }
 
 #[derive(Debug)]
@@ -87,7 +95,13 @@ impl RunState {
             let own = [
                 VariantEvent::Stopped(stop.clone()),
                 VariantEvent::Cases(vec![Case::fault("run")]),
-                VariantEvent::Attempted(Attempt { case, process: None, report, next: None }),
+                VariantEvent::Attempted(Attempt {
+                    case,
+                    process: None,
+                    report,
+                    next: None,
+                    will_retry: false,
+                }),
             ];
             events.extend(own.map(|event| RunEvent::Variant(VariantId(index as u32), event)));
         }
@@ -125,7 +139,14 @@ impl VariantState {
             }
             VariantEvent::Cases(cases) => {
                 self.tests += cases.iter().filter(|case| case.kind == CaseKind::Test).count();
-                let open = |case: &Case| CaseState { case: case.clone(), outcome: None };
+                let open = |case: &Case| CaseState {
+                    case: case.clone(),
+                    outcome: None,
+                    process: None,
+                    failed_in: Vec::new(),
+                    wants_more_devices: false,
+                    is_replaced: false,
+                };
                 self.cases.extend(cases.iter().map(open));
             }
             VariantEvent::ProcessStarted(id, grant) => {
@@ -134,6 +155,15 @@ impl VariantState {
             }
             VariantEvent::Activity(id, activity) => self.set_activity(*id, *activity, at),
             VariantEvent::Attempted(attempt) => self.record(attempt, at),
+            VariantEvent::Replaced(id) => {
+                self.set_outcome(*id, None);
+                if let Some(case) = self.cases.get_mut(id.index()).filter(|case| !case.is_replaced)
+                {
+                    (case.is_replaced, case.wants_more_devices) = (true, false);
+                    self.replaced += 1;
+                }
+            }
+            VariantEvent::Quarantined(quarantine) => self.quarantines.push(quarantine.clone()),
             VariantEvent::Stopped(stop) => self.stop = Some(stop.clone()),
             VariantEvent::Notice(_) | VariantEvent::Output(_) => {}
         }
@@ -143,11 +173,23 @@ impl VariantState {
         if let Some(process) = attempt.process {
             self.set_activity(process, attempt.next.map_or(Activity::Idle, Activity::Running), at);
         }
-        if let Some(case) = self.cases.get_mut(attempt.case.index())
-            && case.outcome.is_none()
-        {
-            case.outcome = Some(attempt.report.outcome);
-            *self.counts.entry(attempt.report.outcome).or_default() += 1;
+        let Some(case) = self.cases.get_mut(attempt.case.index()).filter(|it| !it.is_replaced)
+        else {
+            return;
+        };
+        let earlier = std::mem::replace(&mut case.process, attempt.process);
+        case.failed_in.extend(earlier.filter(|_| case.outcome.is_some_and(Outcome::is_bad)));
+        case.wants_more_devices = attempt.report.wants_more_devices;
+        self.set_outcome(attempt.case, Some(attempt.report.outcome));
+    }
+
+    fn set_outcome(&mut self, id: CaseId, outcome: Option<Outcome>) {
+        let Some(case) = self.cases.get_mut(id.index()) else { return };
+        if let Some(earlier) = std::mem::replace(&mut case.outcome, outcome) {
+            *self.counts.entry(earlier).or_default() -= 1;
+        }
+        if let Some(outcome) = outcome {
+            *self.counts.entry(outcome).or_default() += 1;
         }
     }
 
@@ -170,9 +212,23 @@ impl VariantState {
         self.counts.values().sum()
     }
 
+    pub fn expected_results(&self) -> usize {
+        self.cases.len() - self.replaced
+    }
+
+    /// The tests that failed and then did not, unless a broken device explains it.
+    pub fn flaky(&self) -> impl Iterator<Item = &CaseState> {
+        let is_trusted = |process: &ProcessId| {
+            let grant = self.grant(*process);
+            !self.quarantines.iter().any(|it| grant.iter().any(|own| own.has(it.worker, it.device)))
+        };
+        let is_good = |case: &&CaseState| case.outcome.is_some_and(|outcome| !outcome.is_bad());
+        self.cases.iter().filter(is_good).filter(move |case| case.failed_in.iter().any(is_trusted))
+    }
+
     /// How many cases should have an outcome by the end, and have none.
     pub fn missing_results(&self) -> usize {
-        if self.settings.collect_only { 0 } else { self.cases.len() - self.settled() }
+        if self.settings.collect_only { 0 } else { self.expected_results() - self.settled() }
     }
 
     /// Whether a result only says that the variant stopped before it came to this case.
@@ -182,7 +238,8 @@ impl VariantState {
 
     /// In pytest's order of files, whatever order they ran in.
     pub fn cases_in_order(&self) -> Vec<CaseId> {
-        let mut ids: Vec<_> = (0..self.cases.len() as u32).map(CaseId).collect();
+        let cases = (0..).map(CaseId).zip(&self.cases).filter(|(_, case)| !case.is_replaced);
+        let mut ids: Vec<_> = cases.map(|(id, _)| id).collect();
         ids.sort_by_key(|id| {
             self.case(*id).map(|case| (case.file.is_none(), case.file, case.position))
         });
@@ -191,12 +248,22 @@ impl VariantState {
 
     /// Where a process runs, as `host gpu:0,1`.
     pub fn describe_process(&self, id: ProcessId) -> String {
-        let grant = self.processes.get(&id).map_or(&[][..], |process| &process.grant);
-        let places = grant.iter().map(|placement| {
-            let worker = self.workers.get(&placement.worker).map_or("?", |w| &w.offer.name);
-            let kind = self.kind.unwrap_or(DeviceKind::Cpu);
-            format!("{worker} {}", placement.lease.describe(kind))
-        });
-        text::join(places, " + ")
+        text::join(
+            self.grant(id).iter().map(|own| self.describe_lease(own.worker, &own.lease)),
+            " + ",
+        )
+    }
+
+    pub fn describe_device(&self, worker: WorkerId, device: u32) -> String {
+        self.describe_lease(worker, &Lease { devices: vec![device], shares: 1 })
+    }
+
+    fn describe_lease(&self, worker: WorkerId, lease: &Lease) -> String {
+        let name = self.workers.get(&worker).map_or("?", |worker| &worker.offer.name);
+        format!("{name} {}", lease.describe(self.kind.unwrap_or(DeviceKind::Cpu)))
+    }
+
+    pub fn grant(&self, id: ProcessId) -> &[Placement] {
+        self.processes.get(&id).map_or(&[], |process| &process.grant)
     }
 }

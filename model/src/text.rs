@@ -21,3 +21,9 @@ pub fn bytes(n: u64) -> String {
 pub fn join<T: ToString>(items: impl IntoIterator<Item = T>, separator: &str) -> String {
     items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(separator)
 }
+
+/// At most 300 characters of it, for a message that quotes someone else's text.
+pub fn first_line(text: &str) -> &str {
+    let line = text.lines().next().unwrap_or_default();
+    line.char_indices().nth(300).map_or(line, |(end, _)| &line[..end])
+}

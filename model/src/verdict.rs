@@ -47,13 +47,14 @@ impl VariantState {
             Some(StopCause::MaxFail) => Verdict::Failed,
             // A suite may call itself passed, but not over a test that failed or never ran.
             Some(StopCause::Exit(0)) if bad => Verdict::Interrupted,
-            Some(StopCause::Exit(0)) if self.tests > 0 && self.missing_results() == 0 => {
-                Verdict::Passed
-            }
+            Some(StopCause::Exit(0)) if self.missing_results() == 0 => Verdict::Passed,
             Some(StopCause::Exit(0)) => Verdict::Interrupted,
             Some(StopCause::Exit(code)) => Verdict::Exited(code),
             None if self.missing_results() > 0 => Verdict::Broken,
             None if bad => Verdict::Failed,
+            None if self.heading.policy.fail_on_flaky && self.flaky().next().is_some() => {
+                Verdict::Failed
+            }
             None if self.tests == 0 => Verdict::NoTests,
             None => Verdict::Passed,
         }
@@ -73,9 +74,15 @@ mod tests {
         let mut events = vec![VariantEvent::Cases(vec![case; outcomes.len()])];
         for (index, outcome) in outcomes.iter().enumerate() {
             events.extend(outcome.map(|outcome| {
-                let report = Report { outcome, duration: Duration::ZERO, detail: None };
+                let report = Report::instant(outcome, Detail::default());
                 let case = CaseId(index as u32);
-                VariantEvent::Attempted(Attempt { case, process: None, report, next: None })
+                VariantEvent::Attempted(Attempt {
+                    case,
+                    process: None,
+                    report,
+                    next: None,
+                    will_retry: false,
+                })
             }));
         }
         events.extend(stop.map(|cause| VariantEvent::Stopped(Stop::new(cause, "why"))));

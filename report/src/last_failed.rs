@@ -1,7 +1,7 @@
 //! pytest's record of the last failures, which `--lf` and `--ff` read. No test process sees
 //! enough of the run to write it.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::path::Path;
 use std::sync::Arc;
 
@@ -12,8 +12,8 @@ use crate::node_id;
 
 #[derive(Default)]
 pub struct LastFailed {
-    failed: Vec<Arc<str>>,
-    mended: Vec<Arc<str>>,
+    /// For each test or collector that has had a result, whether the latest was bad.
+    results: HashMap<Arc<str>, bool>,
 }
 
 impl LastFailed {
@@ -21,9 +21,7 @@ impl LastFailed {
         let VariantEvent::Attempted(attempt) = event else { return };
         let Some(case) = variant.case(attempt.case) else { return };
         if case.kind != CaseKind::Fault && !variant.was_cut_off(attempt) {
-            let list =
-                if attempt.report.outcome.is_bad() { &mut self.failed } else { &mut self.mended };
-            list.push(case.id.clone());
+            self.results.insert(case.id.clone(), attempt.report.outcome.is_bad());
         }
     }
 
@@ -39,15 +37,15 @@ impl LastFailed {
 
         // A file or class that could not be collected is mended once its tests have results.
         let mut mended: HashSet<&str> = HashSet::new();
-        for id in self.mended.iter().chain(&self.failed).filter(|_| !before.is_empty()) {
+        for id in self.results.keys().filter(|_| !before.is_empty()) {
             mended.insert(id);
             mended.extend(id.match_indices("::").map(|(end, _)| &id[..end]));
             let path = node_id::split(id).0;
             mended.extend(path.match_indices('/').map(|(end, _)| &path[..end]));
         }
         let kept = before.keys().map(String::as_str).filter(|id| !mended.contains(id));
-        let after: BTreeMap<&str, bool> =
-            kept.chain(self.failed.iter().map(|id| &**id)).map(|id| (id, true)).collect();
+        let failed = self.results.iter().filter(|(_, is_bad)| **is_bad).map(|(id, _)| &**id);
+        let after: BTreeMap<&str, bool> = kept.chain(failed).map(|id| (id, true)).collect();
         if after.keys().eq(before.keys()) {
             return Ok(());
         }

@@ -57,7 +57,7 @@ impl Outputs {
         self.state.apply(event);
         let RunEvent::Variant(id, what) = &event.what else { return };
         if let Some(variant) = self.state.variant(*id) {
-            self.junit.handle(*id, what);
+            self.junit.handle(*id, variant, what);
             self.last_failed.handle(variant, what);
             self.terminal.handle(*id, variant, what);
         }

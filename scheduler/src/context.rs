@@ -1,6 +1,6 @@
 use std::time::Duration;
 
-use chipherd_model::ProcessRef;
+use chipherd_model::{ProcessRef, WorkerId};
 
 use crate::Output;
 use crate::fleet::Fleet;
@@ -13,4 +13,6 @@ pub struct Context {
     pub outputs: Vec<Output>,
     /// Processes whose devices another variant has claimed.
     pub evictions: Vec<ProcessRef>,
+    /// Devices that a variant has found broken, for all variants to stop using.
+    pub condemned: Vec<((WorkerId, u32), String)>,
 }

@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use chipherd_model::{Lease, Offer, ProcessRef, WorkerId};
+use chipherd_model::{Lease, Offer, ProcessRef, Trouble, WorkerId};
 
 use crate::shape::Shape;
 
@@ -20,6 +20,7 @@ pub struct Fleet {
 struct Host {
     offer: Arc<Offer>,
     holds: Vec<Hold>,
+    troubles: BTreeMap<u32, Trouble>,
 }
 
 struct Hold {
@@ -60,7 +61,7 @@ type Resource = Option<u32>;
 
 impl Fleet {
     pub fn join(&mut self, worker: WorkerId, offer: Arc<Offer>) {
-        self.hosts.insert(worker, Host { offer, holds: Vec::new() });
+        self.hosts.insert(worker, Host { offer, holds: Vec::new(), troubles: BTreeMap::new() });
         self.epoch += 1;
     }
 
@@ -75,6 +76,27 @@ impl Fleet {
 
     pub fn offer(&self, worker: WorkerId) -> Option<&Arc<Offer>> {
         self.hosts.get(&worker).map(|host| &host.offer)
+    }
+
+    /// Returns whether that is news. A quarantine lasts as long as the worker does.
+    pub fn set_trouble(&mut self, worker: WorkerId, device: u32, trouble: Option<Trouble>) -> bool {
+        let host = self.hosts.get_mut(&worker);
+        let Some(host) = host.filter(|host| (device as usize) < host.offer.devices.len()) else {
+            return false;
+        };
+        let known = host.troubles.get(&device);
+        if known == trouble.as_ref() || matches!(known, Some(Trouble::Faulty(_))) {
+            return false;
+        }
+        match trouble {
+            Some(trouble) => host.troubles.insert(device, trouble),
+            None => host.troubles.remove(&device),
+        };
+        true
+    }
+
+    pub fn troubles(&self, worker: WorkerId) -> BTreeMap<u32, Trouble> {
+        self.hosts.get(&worker).map(|host| host.troubles.clone()).unwrap_or_default()
     }
 
     pub fn epoch(&self) -> u64 {

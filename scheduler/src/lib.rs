@@ -14,8 +14,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use chipherd_model::{
-    Command, Event, News, Offer, RunEvent, RunId, RunSpec, Stop, Update, VariantId, VariantSpec,
-    WorkerId,
+    Command, Event, News, Offer, RunEvent, RunId, RunSpec, Stop, Trouble, Update, VariantId,
+    VariantSpec, WorkerId,
 };
 
 use crate::context::Context;
@@ -76,13 +76,29 @@ impl Scheduler {
     }
 
     /// News about a process that has been given up, or that is not this worker's, changes nothing.
-    pub fn update(&mut self, now: Duration, worker: WorkerId, Update { from, news }: Update) {
+    pub fn update(&mut self, now: Duration, worker: WorkerId, update: Update) {
         self.context.now = now;
-        if matches!(news, News::Ended(_)) {
-            self.context.fleet.release(worker, from);
+        match update {
+            Update::Device(device, trouble) => self.device_changed(worker, device, trouble),
+            Update::Process(from, news) => {
+                if matches!(news, News::Ended(_)) {
+                    self.context.fleet.release(worker, from);
+                }
+                if let Some(variant) = find(&mut self.runs, from.run, from.variant) {
+                    variant.receive(&mut self.context, worker, from.process, news);
+                }
+            }
         }
-        if let Some(variant) = find(&mut self.runs, from.run, from.variant) {
-            variant.receive(&mut self.context, worker, from.process, news);
+        while let Some(((worker, device), why)) = self.context.condemned.pop() {
+            self.device_changed(worker, device, Some(Trouble::Faulty(why)));
+        }
+    }
+
+    fn device_changed(&mut self, worker: WorkerId, device: u32, trouble: Option<Trouble>) {
+        if self.context.fleet.set_trouble(worker, device, trouble.clone()) {
+            self.each_variant(self.context.now, None, |variant, cx| {
+                variant.device_changed(cx, (worker, device), trouble.as_ref());
+            });
         }
     }
 

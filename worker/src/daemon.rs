@@ -18,13 +18,15 @@ use tokio::time::{Instant, MissedTickBehavior, timeout};
 use tokio_stream::wrappers::UnboundedReceiverStream;
 use tonic::{Code, Status, Streaming};
 
+use crate::health::Health;
 use crate::site::Site;
 use crate::{Hardware, process};
 
-/// How long test processes go on without a coordinator. By then it has given their tests to others.
-const MAX_TIME_ALONE: Duration = Duration::from_secs(30);
+/// How long test processes go on after the coordinator was last heard. By then it has given their
+/// tests to others.
+const MAX_TIME_ALONE: Duration = HEARTBEAT.saturating_mul(MAX_SILENT_BEATS);
 /// How long a coordinator gets to answer a greeting.
-const GREETING_TIMEOUT: Duration = Duration::from_secs(10);
+const GREETING_TIMEOUT: Duration = Duration::from_secs(5);
 /// How long a worker that shuts down waits to have been heard, and for its processes to end.
 const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(5);
 
@@ -40,6 +42,8 @@ pub struct Worker {
     dialer: Dialer,
     life: Life,
     stream: Option<Stream>,
+    last_heard: Instant,
+    updates: mpsc::UnboundedReceiver<Update>,
 }
 
 /// All that a coordinator knows of this worker. A coordinator that has forgotten it gets a new one.
@@ -47,8 +51,6 @@ struct Life {
     id: WorkerId,
     link: Link<v1::Update>,
     processes: BTreeMap<ProcessRef, mpsc::UnboundedSender<Order>>,
-    outbox: mpsc::UnboundedSender<Update>,
-    updates: mpsc::UnboundedReceiver<Update>,
 }
 
 struct Stream {
@@ -59,21 +61,21 @@ struct Stream {
 impl Worker {
     pub fn new(
         name: String,
-        hardware: Hardware,
+        mut hardware: Hardware,
         workspace: Option<PathBuf>,
         dialer: Dialer,
     ) -> Self {
-        Self {
-            site: Arc::new(Site { name, hardware, workspace }),
-            dialer,
-            life: Life::new(),
-            stream: None,
-        }
+        let (sender, updates) = mpsc::unbounded_channel();
+        let health = Health::new(hardware.device_count(), hardware.take_probe(), sender.clone());
+        let site = Arc::new(Site { name, hardware, workspace, health, updates: sender });
+        Self { site, dialer, life: Life::new(), stream: None, last_heard: Instant::now(), updates }
     }
 
     /// Serves one coordinator after another at the same address, until `shutdown`.
     pub async fn run(mut self, shutdown: impl Future<Output = ()>) -> Result<(), WorkerError> {
+        let site = self.site.clone();
         let result = tokio::select! {
+            never = site.health.patrol() => match never {},
             error = self.serve() => Err(error),
             () = pin!(shutdown) => Ok(()),
         };
@@ -84,7 +86,10 @@ impl Worker {
             stream.send(worker_message::Kind::Goodbye(v1::Empty {}));
             while let Ok(Some(_)) = stream.receiver.message().await {}
         };
-        let _ = timeout(SHUTDOWN_TIMEOUT, async { tokio::join!(goodbye, self.life.end()) }).await;
+        let _ = timeout(SHUTDOWN_TIMEOUT, async {
+            tokio::join!(goodbye, self.life.end(&mut self.updates))
+        })
+        .await;
         result
     }
 
@@ -101,7 +106,7 @@ impl Worker {
     }
 
     async fn connect(&mut self) -> Result<(), WorkerError> {
-        let (mut backoff, alone_since) = (Backoff::default(), Instant::now());
+        let mut backoff = Backoff::default();
         loop {
             let greeted = timeout(GREETING_TIMEOUT, self.greet()).await;
             let status = match greeted.unwrap_or_else(|_| Err(Status::unavailable("no answer"))) {
@@ -118,10 +123,11 @@ impl Worker {
                 });
             }
             let is_abandoned =
-                alone_since.elapsed() >= MAX_TIME_ALONE && !self.life.processes.is_empty();
+                self.last_heard.elapsed() >= MAX_TIME_ALONE && !self.life.processes.is_empty();
             if status.code() == Code::NotFound || is_abandoned {
-                self.life.end().await;
+                self.life.end(&mut self.updates).await;
                 self.life = Life::new();
+                self.site.health.repeat_troubles();
             } else if backoff.is_first_try() {
                 tracing::info!("waiting for {} ({}); retrying", self.dialer, root_cause(&status));
             }
@@ -164,7 +170,7 @@ impl Worker {
             tokio::select! {
                 message = stream.receiver.message() => match message.map(|it| it.map(|it| it.kind)) {
                     Ok(Some(Some(coordinator_message::Kind::Batch(batch)))) => {
-                        silent_beats = 0;
+                        (silent_beats, self.last_heard) = (0, Instant::now());
                         if let Err(why) = life.receive(&self.site, batch) {
                             return why;
                         }
@@ -173,7 +179,7 @@ impl Worker {
                     Ok(None) => return "it was closed".to_owned(),
                     Err(status) => return root_cause(&status),
                 },
-                _ = life.updates.recv_many(&mut updates, usize::MAX) => {
+                _ = self.updates.recv_many(&mut updates, usize::MAX) => {
                     updates.drain(..).for_each(|update| life.record(update));
                     stream.send_batches(&mut life.link);
                 }
@@ -191,9 +197,8 @@ impl Worker {
 
 impl Life {
     fn new() -> Self {
-        let (outbox, updates) = mpsc::unbounded_channel();
         let id = WorkerId(RandomState::new().hash_one(std::process::id()));
-        Self { id, link: Link::default(), processes: BTreeMap::new(), outbox, updates }
+        Self { id, link: Link::default(), processes: BTreeMap::new() }
     }
 
     fn receive(&mut self, site: &Arc<Site>, batch: v1::CommandBatch) -> Result<(), String> {
@@ -203,8 +208,7 @@ impl Life {
         for Command { to, order } in Vec::from_wire(commands).map_err(|error| error.to_string())? {
             match (self.processes.get(&to), order) {
                 (None, Order::Start(start)) => {
-                    self.processes
-                        .insert(to, process::spawn(site.clone(), to, start, self.outbox.clone()));
+                    self.processes.insert(to, process::spawn(site.clone(), to, start));
                 }
                 // An order can cross the news that its process has ended.
                 (orders, order) => drop(orders.map(|orders| orders.send(order))),
@@ -214,20 +218,23 @@ impl Life {
     }
 
     fn record(&mut self, update: Update) {
-        if matches!(update.news, News::Ended(_)) {
-            self.processes.remove(&update.from);
+        if let Update::Process(process, News::Ended(_)) = &update {
+            self.processes.remove(process);
         }
         self.link.push(update.to_wire());
     }
 
     /// Ends every test process, and returns when their devices are free.
-    async fn end(&mut self) {
+    async fn end(&mut self, updates: &mut mpsc::UnboundedReceiver<Update>) {
         if !self.processes.is_empty() {
-            tracing::info!("ending {} test processes", self.processes.len());
+            tracing::info!(
+                "ending {}",
+                chipherd_model::text::count(self.processes.len(), "test process")
+            );
         }
         self.processes.values().for_each(|orders| drop(orders.send(Order::Abort)));
         while !self.processes.is_empty()
-            && let Some(update) = self.updates.recv().await
+            && let Some(update) = updates.recv().await
         {
             self.record(update);
         }

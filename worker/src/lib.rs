@@ -3,6 +3,7 @@
 mod daemon;
 mod devices;
 mod environment;
+mod health;
 pub mod keeper;
 mod process;
 mod site;

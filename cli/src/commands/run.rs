@@ -67,6 +67,9 @@ fn request(flags: &RunFlags) -> Request {
         backend: flags.expected_backend(),
         min_workers: flags.min_workers,
         worker_wait: flags.worker_wait,
+        run_timeout: flags.faults.run_timeout(),
+        limits: flags.faults.limits(),
+        policy: flags.faults.policy(),
     }
 }
 

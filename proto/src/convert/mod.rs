@@ -100,6 +100,9 @@ macro_rules! numbers {
 unchanged!(bool, i32, u32, u64, String);
 numbers!(RunId(u64), WorkerId(u64), AttemptId(u64));
 numbers!(VariantId(u32), ProcessId(u32), FileId(u32), CaseId(u32));
+both_ways!(u8, u32, |code| code.into(), |code| code
+    .try_into()
+    .map_err(|_| WireError("exit code"))?);
 both_ways!(Arc<str>, String, |text| text.to_string(), |text| text.into());
 both_ways!(Duration, u64, |time| time.as_micros().try_into().unwrap_or(u64::MAX), |micros| {
     Duration::from_micros(micros)

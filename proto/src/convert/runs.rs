@@ -11,13 +11,15 @@ same_values! {
 }
 
 same_fields! {
-    RunSpec { variants, min_workers, worker_wait }
-    VariantSpec { name, kind, pytest }
-    VariantHeading { name }
+    RunSpec { variants, min_workers, worker_wait, run_timeout }
+    VariantSpec { name, kind, pytest, policy }
+    Policy { retries, fail_on_flaky, escalate_skips, isolate_files }
+    VariantHeading { name, policy }
     TestFile { path }
     Case { id, kind, file, position, need }
     Placement { worker, lease }
-    Attempt { case, process, report, next }
+    Attempt { case, process, report, next, will_retry }
+    Quarantine { worker, device, why }
 }
 
 both_ways!(
@@ -77,6 +79,8 @@ impl ToWire<What> for VariantEvent {
                 What::Activity(v1::Activity { process: process.0, doing: Some(activity.to_wire()) })
             }
             Self::Attempted(attempt) => What::Attempted(attempt.to_wire()),
+            Self::Replaced(case) => What::Replaced(case.0),
+            Self::Quarantined(quarantine) => What::Quarantined(quarantine.to_wire()),
             Self::Notice(text) => What::Notice(text),
             Self::Output(text) => What::Output(text),
             Self::Stopped(stop) => What::Stopped(stop.to_wire()),
@@ -113,6 +117,8 @@ impl FromWire<v1::Event> for Option<model::Event> {
                 None => return Ok(None),
             },
             What::Attempted(attempt) => VariantEvent::Attempted(from(attempt)?),
+            What::Replaced(case) => VariantEvent::Replaced(from(case)?),
+            What::Quarantined(quarantine) => VariantEvent::Quarantined(from(quarantine)?),
             What::Notice(text) => VariantEvent::Notice(text),
             What::Output(text) => VariantEvent::Output(text),
             What::Stopped(stop) => VariantEvent::Stopped(from(stop)?),

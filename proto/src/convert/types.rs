@@ -3,7 +3,7 @@ use std::sync::Arc;
 use chipherd_model as model;
 use model::{Devices, ExpectedBackend, StopCause, Workspace};
 
-use super::{WireError, both_ways, from, required, same_fields, same_values};
+use super::{both_ways, from, required, same_fields, same_values};
 use crate::v1::{self, Empty, pytest_spec, stop::Cause};
 
 same_values! {
@@ -21,13 +21,14 @@ same_fields! {
     Device { kind, index, model, memory_bytes, id }
     Offer { name, devices, per_device, cpu_slots, notes }
     Lease { devices, shares }
-    PytestSpec { python, workspace, args, env, collect, backend, seed }
+    PytestSpec { python, workspace, args, env, collect, backend, seed, limits }
+    Limits { timeout, startup_timeout, memory_bytes }
     Settings {
         maxfail, max_processes, collect_only, whole_because, verbosity,
         junit_path, junit_prefix, junit_suite_name, cache_dir, repeat_args
     }
     Detail { message, text, stdout, stderr, log }
-    Report { outcome, duration, detail }
+    Report { outcome, duration, detail, wants_more_devices }
     Stop { cause, message }
 }
 
@@ -87,7 +88,7 @@ both_ways!(
     },
     |cause| match cause {
         Cause::MaxFail(_) => StopCause::MaxFail,
-        Cause::Exit(code) => StopCause::Exit(code.try_into().map_err(|_| WireError("exit code"))?),
+        Cause::Exit(code) => StopCause::Exit(from(code)?),
         Cause::Interrupted(_) => StopCause::Interrupted,
         Cause::Usage(_) => StopCause::Usage,
         Cause::Broken(_) => StopCause::Broken,

@@ -1,19 +1,22 @@
 use chipherd_model as model;
-use model::{Collection, News, Order};
+use model::{Collection, News, Order, Trouble, Update};
 
-use super::{WireError, both_ways, from, required, same_fields};
-use crate::v1::{self, Empty, collection, command, update};
+use super::{WireError, both_ways, from, required, same_fields, same_values};
+use crate::v1::{self, Empty, collection, command, device_update, process_update, update};
+
+same_values! {
+    Certainty { Definite = Definite, MayDependOnLease = MayDependOnLease, OnlyConfirms = OnlyConfirms }
+}
 
 same_fields! {
     Command { to, order }
-    Start { pytest, kind, kind_was_chosen, lease }
-    Update { from, news }
+    Start { pytest, kind, kind_was_chosen, lease, spoiled_files }
     Ready { settings, versions, files_digest }
     ListedFile { key, path, node_id, size, names_larger_need }
     Findings { tests, problems }
-    FoundTest { id, occurrence, need, batch, affinity }
-    Problem { id, report, may_depend_on_lease }
-    End { fault, in_test }
+    FoundTest { id, occurrence, need, batch, affinity, skip_reason }
+    Problem { id, report, certainty }
+    End { fault, is_blameless, spoiled_file, in_test }
 }
 
 both_ways!(
@@ -49,63 +52,107 @@ required!(Order, command::Order);
 
 both_ways!(
     News,
-    update::News,
+    process_update::News,
     |news| match news {
-        News::Ready(ready) => update::News::Ready(ready.to_wire()),
+        News::Ready(ready) => process_update::News::Ready(ready.to_wire()),
         News::Files { files, last } =>
-            update::News::Files(v1::FileList { files: files.to_wire(), last }),
-        News::Found(findings) => update::News::Found(findings.to_wire()),
+            process_update::News::Files(v1::FileList { files: files.to_wire(), last }),
+        News::Found(findings) => process_update::News::Found(findings.to_wire()),
         News::Collected(result) =>
-            update::News::Collected(v1::Collection { result: Some(result.to_wire()) }),
+            process_update::News::Collected(v1::Collection { result: Some(result.to_wire()) }),
         News::Attempted { attempt, report } => {
-            update::News::Attempted(v1::AttemptReport {
+            process_update::News::Attempted(v1::AttemptReport {
                 attempt: attempt.0,
                 report: report.to_wire(),
             })
         }
-        News::Recalled { count } => update::News::Recalled(count),
-        News::ShardDone => update::News::ShardDone(Empty {}),
-        News::Fault(detail) => update::News::Fault(detail.to_wire()),
-        News::Stop(stop) => update::News::Stop(stop.to_wire()),
-        News::Notice(text) => update::News::Notice(text),
-        News::Output(text) => update::News::Output(text),
-        News::Ended(end) => update::News::Ended(end.to_wire()),
+        News::Recalled { count } => process_update::News::Recalled(count),
+        News::ShardDone => process_update::News::ShardDone(Empty {}),
+        News::Fault(detail) => process_update::News::Fault(detail.to_wire()),
+        News::Stop(stop) => process_update::News::Stop(stop.to_wire()),
+        News::StatusIfEmpty(status) => process_update::News::StatusIfEmpty(status.to_wire()),
+        News::Retiring(why) => process_update::News::Retiring(why),
+        News::Notice(text) => process_update::News::Notice(text),
+        News::Output(text) => process_update::News::Output(text),
+        News::Ended(end) => process_update::News::Ended(end.to_wire()),
     },
     |news| match news {
-        update::News::Ready(ready) => News::Ready(from(ready)?),
-        update::News::Files(list) => News::Files { files: from(list.files)?, last: list.last },
-        update::News::Found(findings) => News::Found(from(findings)?),
-        update::News::Collected(it) =>
+        process_update::News::Ready(ready) => News::Ready(from(ready)?),
+        process_update::News::Files(list) =>
+            News::Files { files: from(list.files)?, last: list.last },
+        process_update::News::Found(findings) => News::Found(from(findings)?),
+        process_update::News::Collected(it) =>
             News::Collected(from(it.result.ok_or(WireError("Collection"))?)?),
-        update::News::Attempted(v1::AttemptReport { attempt, report }) => {
+        process_update::News::Attempted(v1::AttemptReport { attempt, report }) => {
             News::Attempted { attempt: from(attempt)?, report: from(report)? }
         }
-        update::News::Recalled(count) => News::Recalled { count },
-        update::News::ShardDone(_) => News::ShardDone,
-        update::News::Fault(detail) => News::Fault(from(detail)?),
-        update::News::Stop(stop) => News::Stop(from(stop)?),
-        update::News::Notice(text) => News::Notice(text),
-        update::News::Output(text) => News::Output(text),
-        update::News::Ended(end) => News::Ended(from(end)?),
+        process_update::News::Recalled(count) => News::Recalled { count },
+        process_update::News::ShardDone(_) => News::ShardDone,
+        process_update::News::Fault(detail) => News::Fault(from(detail)?),
+        process_update::News::Stop(stop) => News::Stop(from(stop)?),
+        process_update::News::StatusIfEmpty(status) => News::StatusIfEmpty(from(status)?),
+        process_update::News::Retiring(why) => News::Retiring(why),
+        process_update::News::Notice(text) => News::Notice(text),
+        process_update::News::Output(text) => News::Output(text),
+        process_update::News::Ended(end) => News::Ended(from(end)?),
     }
 );
-required!(News, update::News);
+required!(News, process_update::News);
 
 both_ways!(
     Collection,
     collection::Result,
     |result| match result {
-        Collection::Done { deselected, duration } => {
-            collection::Result::Done(collection::Done { deselected, duration: duration.to_wire() })
+        Collection::Done { deselected, names_larger_need, duration } => {
+            collection::Result::Done(collection::Done {
+                deselected,
+                names_larger_need,
+                duration: duration.to_wire(),
+            })
         }
         Collection::NeedsFreshProcess => collection::Result::NeedsFreshProcess(Empty {}),
         Collection::Missing => collection::Result::Missing(Empty {}),
     },
     |result| match result {
-        collection::Result::Done(collection::Done { deselected, duration }) => {
-            Collection::Done { deselected, duration: from(duration)? }
+        collection::Result::Done(collection::Done { deselected, names_larger_need, duration }) => {
+            Collection::Done { deselected, names_larger_need, duration: from(duration)? }
         }
         collection::Result::NeedsFreshProcess(_) => Collection::NeedsFreshProcess,
         collection::Result::Missing(_) => Collection::Missing,
+    }
+);
+
+both_ways!(
+    Update,
+    v1::Update,
+    |update| v1::Update {
+        about: Some(match update {
+            Update::Process(from, news) => {
+                update::About::Process(v1::ProcessUpdate {
+                    from: from.to_wire(),
+                    news: news.to_wire(),
+                })
+            }
+            Update::Device(device, trouble) => {
+                update::About::Device(v1::DeviceUpdate { device, trouble: trouble.to_wire() })
+            }
+        })
+    },
+    |update| match update.about.ok_or(WireError("Update"))? {
+        update::About::Process(it) => Update::Process(from(it.from)?, from(it.news)?),
+        update::About::Device(it) => Update::Device(it.device, from(it.trouble)?),
+    }
+);
+
+both_ways!(
+    Trouble,
+    device_update::Trouble,
+    |trouble| match trouble {
+        Trouble::Busy(why) => device_update::Trouble::Busy(why),
+        Trouble::Faulty(why) => device_update::Trouble::Faulty(why),
+    },
+    |trouble| match trouble {
+        device_update::Trouble::Busy(why) => Trouble::Busy(why),
+        device_update::Trouble::Faulty(why) => Trouble::Faulty(why),
     }
 );

@@ -3,11 +3,13 @@
 //! Each result's text is rendered as it arrives and spooled to disk, so memory does not grow with
 //! the tests' output. The cases are put in pytest's order at the end.
 
+mod result;
 mod xml;
 
 use std::collections::HashMap;
 use std::fs::File;
 use std::io::{self, Write};
+use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::time::{Duration, SystemTime};
@@ -25,14 +27,16 @@ pub struct Junit {
     spooled: u64,
     /// The first error in writing the spool.
     failure: Option<io::Error>,
-    results: HashMap<(VariantId, CaseId), Spooled>,
+    results: HashMap<(VariantId, CaseId), Vec<Spooled>>,
 }
 
-#[derive(Default)]
+/// One attempt. A failure is spooled twice, as the result and as an earlier attempt, since only the
+/// end of the run shows which it is.
 struct Spooled {
+    outcome: Outcome,
     duration: Duration,
-    offset: u64,
-    length: usize,
+    as_result: Range<u64>,
+    as_earlier: Range<u64>,
 }
 
 impl Junit {
@@ -42,20 +46,57 @@ impl Junit {
         Ok(Self { spool, spooled: 0, failure: None, results: HashMap::new() })
     }
 
-    pub fn handle(&mut self, variant: VariantId, event: &VariantEvent) {
+    pub fn handle(&mut self, id: VariantId, variant: &VariantState, event: &VariantEvent) {
         let VariantEvent::Attempted(attempt) = event else { return };
-        match self.spool(&attempt.report) {
-            Ok(spooled) => drop(self.results.insert((variant, attempt.case), spooled)),
+        let is_one_of_several =
+            attempt.will_retry || self.results.contains_key(&(id, attempt.case));
+        let needs_place = attempt.report.outcome.is_bad() || is_one_of_several;
+        let place = attempt.process.filter(|_| needs_place).map(|it| variant.describe_process(it));
+        match self.spool_attempt(&attempt.report, place.as_deref()) {
+            Ok(spooled) => self
+                .results
+                .entry((id, attempt.case))
+                .or_insert_with(|| Vec::with_capacity(1))
+                .push(spooled),
             Err(error) => drop(self.failure.get_or_insert(error)),
         }
     }
 
-    fn spool(&mut self, report: &Report) -> io::Result<Spooled> {
-        let children = render_result(report)?;
-        self.spool.write_all(&children)?;
-        let offset = self.spooled;
-        self.spooled += children.len() as u64;
-        Ok(Spooled { duration: report.duration, offset, length: children.len() })
+    fn spool_attempt(&mut self, report: &Report, place: Option<&str>) -> io::Result<Spooled> {
+        Ok(Spooled {
+            outcome: report.outcome,
+            duration: report.duration,
+            as_result: self.spool(&result::as_result(report, place)?)?,
+            as_earlier: self.spool(&result::as_earlier(report, place)?)?,
+        })
+    }
+
+    fn spool(&mut self, bytes: &[u8]) -> io::Result<Range<u64>> {
+        self.spool.write_all(bytes)?;
+        self.spooled += bytes.len() as u64;
+        Ok(self.spooled - bytes.len() as u64..self.spooled)
+    }
+
+    fn read(&self, range: &Range<u64>) -> io::Result<Vec<u8>> {
+        let mut bytes = vec![0; (range.end - range.start) as usize];
+        self.spool.read_exact_at(&mut bytes, range.start)?;
+        Ok(bytes)
+    }
+
+    fn children(&self, attempts: &[Spooled]) -> io::Result<Vec<u8>> {
+        let Some((last, earlier)) = attempts.split_last() else {
+            let missing = Detail::saying("no result: the run ended without one for this test");
+            return result::as_result(&Report::instant(Outcome::Error, missing), None);
+        };
+        let mut children = self.read(&last.as_result)?;
+        for attempt in earlier.iter().filter(|attempt| attempt.outcome.is_bad()) {
+            children.extend(result::name_earlier(
+                &self.read(&attempt.as_earlier)?,
+                attempt.outcome,
+                last.outcome,
+            ));
+        }
+        Ok(children)
     }
 
     pub fn write(
@@ -112,17 +153,11 @@ impl Junit {
         id: VariantId,
         case: CaseId,
     ) -> io::Result<()> {
-        let (duration, children) = match self.results.get(&(id, case)) {
-            Some(spooled) => {
-                let mut children = vec![0; spooled.length];
-                self.spool.read_exact_at(&mut children, spooled.offset)?;
-                (spooled.duration, children)
-            }
-            None => {
-                let missing = Detail::saying("no result: the run ended without one for this test");
-                (Duration::ZERO, render_result(&Report::instant(Outcome::Error, missing))?)
-            }
-        };
+        let attempts = self.results.get(&(id, case)).map_or(&[][..], Vec::as_slice);
+        let (duration, children) = (
+            attempts.last().map(|last| last.duration).unwrap_or_default(),
+            self.children(attempts)?,
+        );
         let prefix = variant.settings.junit_prefix.as_deref();
         let (classname, name) = node_id::junit_names(&variant.cases[case.index()].case.id, prefix);
         let attributes =
@@ -175,38 +210,15 @@ fn write_properties(xml: &mut Xml, variant: &VariantState) -> io::Result<()> {
             }
         }
     }
+    for quarantine in &variant.quarantines {
+        let device = variant.describe_device(quarantine.worker, quarantine.device);
+        properties.push(("quarantined".to_owned(), format!("{device} {}", quarantine.why)));
+    }
     xml.open(2, "properties", &[])?;
     for (name, value) in &properties {
         xml.leaf(3, "property", &[("name", name), ("value", value)], "")?;
     }
     xml.close(2, "properties")
-}
-
-/// The children of a `testcase`. There is one outcome at most: to some readers a skip hides a failure.
-fn render_result(report: &Report) -> io::Result<Vec<u8>> {
-    let (element, kind) = match report.outcome {
-        Outcome::Passed | Outcome::XPassed => return Ok(Vec::new()),
-        Outcome::Failed => ("failure", None),
-        Outcome::Error => ("error", None),
-        Outcome::Skipped => ("skipped", Some("pytest.skip")),
-        Outcome::XFailed => ("skipped", Some("pytest.xfail")),
-    };
-    let (mut bytes, empty) = (Vec::new(), Detail::default());
-    let mut xml = Xml::fragment(&mut bytes);
-    let detail = report.detail.as_deref().unwrap_or(&empty);
-    let attributes: Vec<_> = kind
-        .map(|kind| ("type", kind))
-        .into_iter()
-        .chain([("message", &*detail.message)])
-        .collect();
-    xml.leaf(3, element, &attributes, &detail.text)?;
-    let stdout = [&*detail.stdout, &detail.log].concat();
-    for (element, text) in [("system-out", &stdout), ("system-err", &detail.stderr)] {
-        if !text.is_empty() {
-            xml.leaf(3, element, &[], text)?;
-        }
-    }
-    Ok(bytes)
 }
 
 fn seconds(duration: Duration) -> String {

@@ -1,5 +1,6 @@
 //! What a person sees: a heading, failures as they happen, progress, and a summary.
 
+mod advice;
 mod heading;
 mod progress;
 mod result;
@@ -42,6 +43,9 @@ impl Terminal {
                 }
             }
             VariantEvent::Attempted(attempt) => self.attempted(id, variant, attempt),
+            VariantEvent::Quarantined(quarantine) => {
+                screen.note(&advice::quarantine(variant, quarantine))
+            }
             VariantEvent::Notice(text) => screen.note(text),
             VariantEvent::Output(text) => screen.write(&printable(text)),
             VariantEvent::Stopped(stop) if !stop.is_failure() => screen.note(&stop.message),
@@ -51,9 +55,11 @@ impl Terminal {
 
     fn attempted(&mut self, id: VariantId, variant: &VariantState, attempt: &Attempt) {
         let is_news = self.summary.record(id, variant, attempt);
-        if is_news {
+        let was_retried =
+            variant.cases.get(attempt.case.index()).is_some_and(|case| !case.failed_in.is_empty());
+        if is_news && !was_retried {
             result::show_in_full(&mut self.screen, variant, attempt);
-        } else if variant.settings.verbosity > 0 && !variant.was_cut_off(attempt) {
+        } else if (variant.settings.verbosity > 0 || was_retried) && !variant.was_cut_off(attempt) {
             result::show_line(&mut self.screen, variant, attempt);
         }
     }

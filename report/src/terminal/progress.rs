@@ -54,7 +54,7 @@ impl Totals {
         let sum = |of: fn(&VariantState) -> usize| state.variants.iter().map(of).sum();
         Self {
             settled: sum(VariantState::settled),
-            cases: sum(|variant| variant.cases.len()),
+            cases: sum(VariantState::expected_results),
             opened: sum(|variant| variant.files_opened),
             files: sum(|variant| variant.files.len()),
         }
@@ -94,6 +94,7 @@ fn draw(bar: &ProgressBar, state: &RunState, now: Duration) {
     let room = usize::from(height).saturating_sub(4).clamp(1, MAX_ROWS);
     let column = rows.iter().take(room).map(|(_, place, _)| place.len()).max().unwrap_or(0);
     let shown = rows.iter().take(room).map(|(_, place, doing)| {
+        let doing = cut_middle(doing, usize::from(width).saturating_sub(column + 5));
         format!("  {}  {doing}", Style::new().cyan().apply_to(format!("{place:column$}")))
     });
     let more = (rows.len() > room).then(|| format!("  and {} more", rows.len() - room));
@@ -120,4 +121,14 @@ fn doing(variant: &VariantState, process: &ProcessState, now: Duration) -> Strin
         }
     };
     format!("{:>5} {}", whole_time(now.saturating_sub(process.since)), one_line(&what))
+}
+
+/// Tests of one file differ at their ends.
+fn cut_middle(text: &str, room: usize) -> String {
+    let count = text.chars().count();
+    if count <= room || text.contains('\x1b') {
+        return text.to_owned();
+    }
+    let head = text.chars().take(room / 3);
+    head.chain(['…']).chain(text.chars().skip(count + room / 3 + 1 - room)).collect()
 }

@@ -20,7 +20,7 @@ pub fn show_line(screen: &mut Screen, variant: &VariantState, attempt: &Attempt)
         "{} {}{}",
         label(attempt.report.outcome),
         one_line(id),
-        place.unwrap_or_default()
+        place.unwrap_or_default() + if attempt.will_retry { " will be tried again" } else { "" }
     ));
 }
 

@@ -1,11 +1,12 @@
 //! The end of the output: what failed, how to see it again, and the counts.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::path::PathBuf;
 
 use chipherd_model::{Attempt, CaseId, CaseKind, Outcome, RunState, VariantId, VariantState, text};
 use console::Style;
 
+use super::advice;
 use super::screen::Screen;
 use super::words::{counts, label, one_line, printable, time};
 use crate::node_id;
@@ -15,7 +16,9 @@ const MAX_LISTED: usize = 50;
 
 pub struct Summary {
     command: Vec<String>,
+    /// In the order in which they first failed. Some may have passed since.
     failures: Vec<Failure>,
+    seen: HashSet<(VariantId, CaseId)>,
     /// For each reason that kept tests from running, the entry that stands for them all.
     refusals: HashMap<String, usize>,
     tests_cut_off: usize,
@@ -25,7 +28,6 @@ pub struct Summary {
 struct Failure {
     variant: VariantId,
     case: CaseId,
-    outcome: Outcome,
     message: String,
     alike: usize,
 }
@@ -35,6 +37,7 @@ impl Summary {
         Self {
             command,
             failures: Vec::new(),
+            seen: HashSet::new(),
             refusals: HashMap::new(),
             tests_cut_off: 0,
             files_cut_off: 0,
@@ -49,10 +52,10 @@ impl Summary {
             self.files_cut_off += usize::from(case.kind == CaseKind::Collector);
             return false;
         }
-        if !attempt.report.outcome.is_bad() {
+        if !attempt.report.outcome.is_bad() || !self.seen.insert((id, attempt.case)) {
             return false;
         }
-        let message = one_line(attempt.report.detail.as_ref().map_or("", |detail| &detail.message));
+        let message = one_line(attempt.report.message());
         if attempt.process.is_none() && case.kind == CaseKind::Test {
             let first = *self.refusals.entry(message.clone()).or_insert(self.failures.len());
             if let Some(failure) = self.failures.get_mut(first) {
@@ -60,8 +63,7 @@ impl Summary {
                 return false;
             }
         }
-        let (case, outcome) = (attempt.case, attempt.report.outcome);
-        self.failures.push(Failure { variant: id, case, outcome, message, alike: 0 });
+        self.failures.push(Failure { variant: id, case: attempt.case, message, alike: 0 });
         true
     }
 
@@ -82,9 +84,11 @@ impl Summary {
                 .for_each(|case| screen.line(printable(&case.id)));
             totals.insert(0, format!("{} collected", text::count(variant.tests, "test")));
         }
+        state.variants.iter().flat_map(advice::all).for_each(|line| screen.line(printable(&line)));
         self.list_failures(screen, state);
         self.say_what_did_not_run(screen, state);
-        if let Some(command) = self.failures.iter().find_map(|failure| self.repeat(state, failure))
+        if let Some(command) =
+            self.standing(state).find_map(|(failure, ..)| self.repeat(state, failure))
         {
             screen.line(format!(
                 "To repeat the first failure:\n  {}",
@@ -94,23 +98,47 @@ impl Summary {
         for report in reports {
             screen.line(format!("Report: {}", printable(&report.to_string_lossy())));
         }
+        if let flaky @ 1.. = state.variants.iter().flat_map(VariantState::flaky).count() {
+            totals.push(Style::new().yellow().apply_to(format!("{flaky} flaky")).to_string());
+        }
         if totals.is_empty() {
             totals.push("no tests ran".to_owned());
         }
         screen.line(format!("{} in {}", totals.join(", "), time(state.elapsed)));
     }
 
+    /// Those whose last outcome is bad.
+    fn standing<'a>(
+        &'a self,
+        state: &'a RunState,
+    ) -> impl Iterator<Item = (&'a Failure, &'a str, Outcome)> {
+        self.failures.iter().filter_map(|failure| {
+            let case = state.variant(failure.variant)?.cases.get(failure.case.index())?;
+            Some((failure, &*case.case.id, case.outcome.filter(|outcome| outcome.is_bad())?))
+        })
+    }
+
     fn list_failures(&self, screen: &mut Screen, state: &RunState) {
-        for failure in self.failures.iter().take(MAX_LISTED) {
-            let case =
-                state.variant(failure.variant).and_then(|variant| variant.case(failure.case));
+        let flaky = state.variants.iter().flat_map(VariantState::flaky).map(|case| {
+            let (label, failures) = (Style::new().yellow().apply_to("FLAKY"), case.failed_in.len());
+            format!(
+                "{label} {} - passed after {}",
+                one_line(&case.case.id),
+                text::count(failures, "failure")
+            )
+        });
+        list(screen, flaky);
+        let failed = self.standing(state).map(|(failure, id, outcome)| {
             let alike = (failure.alike > 0).then(|| format!(" and {} more", failure.alike));
-            let name = one_line(case.map_or("?", |case| &case.id)) + &alike.unwrap_or_default();
-            screen.line(format!("{} {name} - {}", label(failure.outcome), failure.message));
-        }
-        if self.failures.len() > MAX_LISTED {
-            screen.line(format!("and {} more", self.failures.len() - MAX_LISTED));
-        }
+            format!(
+                "{} {}{} - {}",
+                label(outcome),
+                one_line(id),
+                alike.unwrap_or_default(),
+                failure.message
+            )
+        });
+        list(screen, failed);
     }
 
     fn say_what_did_not_run(&self, screen: &mut Screen, state: &RunState) {
@@ -149,5 +177,12 @@ impl Summary {
             .chain(separator)
             .chain(pytest_args);
         shlex::try_join(words).ok()
+    }
+}
+
+fn list(screen: &mut Screen, mut lines: impl Iterator<Item = String>) {
+    lines.by_ref().take(MAX_LISTED).for_each(|line| screen.line(line));
+    if let more @ 1.. = lines.count() {
+        screen.line(format!("and {more} more"));
     }
 }

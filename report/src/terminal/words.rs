@@ -6,9 +6,6 @@ use std::time::Duration;
 use chipherd_model::{Outcome, RunState, text};
 use console::Style;
 
-/// Longer names and messages are cut where they must fit on a line.
-const MAX_LINE_CHARS: usize = 300;
-
 /// Tests' text can neither move the cursor nor recolour the screen. Colour codes are dropped, and
 /// other control characters are spelled out.
 pub fn printable(text: &str) -> Cow<'_, str> {
@@ -24,11 +21,7 @@ pub fn printable(text: &str) -> Cow<'_, str> {
 
 /// The first line, of a bounded length.
 pub fn one_line(text: &str) -> String {
-    let line = text.lines().next().unwrap_or_default();
-    match line.char_indices().nth(MAX_LINE_CHARS) {
-        Some((end, _)) => format!("{}...", printable(&line[..end])),
-        None => printable(line).into_owned(),
-    }
+    printable(text::first_line(text)).into_owned()
 }
 
 pub fn style(outcome: Outcome) -> Style {

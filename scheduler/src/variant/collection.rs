@@ -1,18 +1,15 @@
-//! Turns what processes find in a file into the run's tests.
-//!
-//! What a file holds can depend on the lease that imports it. So a file gets one *pass* for each
-//! need, under that need's lease, and each test is taken from the pass of its own need.
+//! Importing files: asking for it, and turning what was admitted into cases and shards.
 
 use std::collections::{BTreeSet, HashMap};
-use std::sync::Arc;
 use std::time::Duration;
 
 use chipherd_model::{
-    Case, CaseId, CaseKind, Collection, Detail, DeviceKind, Devices, FileId, Findings, FoundTest,
+    Case, CaseId, CaseKind, Certainty, Collection, Detail, FileId, Findings, FoundTest,
     MAX_SHARD_TESTS, Need, Outcome, Problem, ProcessId, Report, VariantEvent,
 };
 
 use super::Variant;
+use super::admission::{Admission, simplify};
 use super::ledger::{EntryClaim, Pass};
 use super::process::{Fate, Purpose, State};
 use super::queue::{Job, Shard, Task};
@@ -20,14 +17,6 @@ use crate::context::Context;
 
 /// The most bytes of IDs in one event, well under gRPC's limit for a message.
 const MAX_EVENT_BYTES: usize = 1 << 20;
-
-/// A test that a pass takes into the run.
-struct Admission {
-    entry: usize,
-    need: Need,
-    batch: u32,
-    affinity: Option<Arc<str>>,
-}
 
 impl Variant {
     pub(super) fn want_pass(&mut self, file: FileId, need: Need) {
@@ -40,7 +29,9 @@ impl Variant {
         if let Some(State::Importing { found, .. }) =
             self.processes.get_mut(&id).map(|p| &mut p.state)
         {
-            found.tests.extend(more.tests);
+            let simplified =
+                |test: FoundTest| FoundTest { need: simplify(test.need, self.kind), ..test };
+            found.tests.extend(more.tests.into_iter().map(simplified));
             found.problems.extend(more.problems);
         }
     }
@@ -68,9 +59,12 @@ impl Variant {
                 self.seal_fate(cx, id, Fate::Drains);
                 job.into_iter().for_each(|job| self.enqueue(job));
             }
-            (Collection::Done { deselected, duration }, Some(job))
+            (Collection::Done { deselected, names_larger_need, duration }, Some(job))
                 if matches!(job.task, Task::Pass) =>
             {
+                if names_larger_need && !self.ledger[file].opened && self.sites.largest() > 1 {
+                    self.want_pass(file, Need::WHOLE_HOST);
+                }
                 self.mark_opened(cx, file, deselected, duration);
                 self.complete_pass(
                     cx,
@@ -84,6 +78,7 @@ impl Variant {
             (_, Some(job)) => self.assign_first(cx, id, job),
             (_, None) => self.unbalanced = true,
         }
+        self.name_tests_left_out(cx, file);
     }
 
     /// Returns the job that an import was for.
@@ -112,91 +107,14 @@ impl Variant {
         }
     }
 
-    fn complete_pass(
+    /// Announces tests, and cuts them into shards. The importer keeps the first of each need.
+    pub(super) fn admit(
         &mut self,
         cx: &mut Context,
         id: ProcessId,
-        job: &Job,
-        found: impl Iterator<Item = (FoundTest, usize)>,
-        problems: Vec<Problem>,
+        file: FileId,
+        tests: Vec<Admission>,
     ) {
-        let (Some(process), largest) = (self.processes.get(&id), self.sites.largest()) else {
-            return;
-        };
-        let serves = |need| need == job.need || process.serves(need, largest);
-        let is_whole_host = serves(Need::WHOLE_HOST) || largest <= 1;
-        let file = &mut self.ledger[job.file];
-        let mut admitted = Vec::new();
-        let mut wanted = BTreeSet::new();
-        let mut served: BTreeSet<Need> =
-            file.passes.keys().copied().filter(|need| serves(*need)).collect();
-        let mut has_own_tests = false;
-
-        for (FoundTest { need, batch, affinity, .. }, entry) in found {
-            let asked = simplify(need, self.kind);
-            has_own_tests |= serves(asked);
-            let need = match file.entries[entry].claim {
-                EntryClaim::Admitted => continue,
-                _ if serves(asked) && !file.has_passed(asked) => asked,
-                // Its marker depends on the lease. It must still run somewhere.
-                EntryClaim::Promised(promised) if serves(promised) => promised,
-                _ if is_whole_host && file.orphaned.contains(&asked) => job.need,
-                _ if asked == Need::ONE_DEVICE && file.only_found_for == Some(job.need) => job.need,
-                _ if file.has_passed(asked) => continue,
-                _ => {
-                    if wanted.insert(asked) {
-                        // Where IDs differ between imports, two views would count each test twice.
-                        file.withdraw_promises(asked);
-                    }
-                    file.entries[entry].claim = EntryClaim::Promised(asked);
-                    continue;
-                }
-            };
-            served.insert(need);
-            admitted.push(Admission { entry, need, batch, affinity });
-        }
-        file.passes.extend(served.iter().map(|need| (*need, Pass::Done)));
-
-        // Tests were seen for this need, and its own lease shows none and gives no reason.
-        let vanished = !has_own_tests && admitted.is_empty() && problems.is_empty();
-        let (held, definite): (Vec<_>, Vec<_>) =
-            problems.into_iter().partition(|problem| problem.may_depend_on_lease && !is_whole_host);
-        let was_rescued = is_whole_host && definite.is_empty() && !file.held.is_empty();
-        if is_whole_host {
-            file.held.clear();
-        } else if !held.is_empty() {
-            file.held.extend(held);
-            file.orphaned.extend(&served);
-            wanted.insert(Need::WHOLE_HOST);
-        }
-
-        if was_rescued && !admitted.is_empty() {
-            let path = &file.listed.path;
-            let text =
-                format!("{path} skips or fails on a smaller lease, so it runs on the whole host");
-            self.notice(cx, text);
-        }
-        wanted.into_iter().for_each(|need| self.want_pass(job.file, need));
-        self.admit(cx, id, job.file, admitted);
-        definite
-            .into_iter()
-            .for_each(|problem| self.report_problem(cx, job.file, Some(id), problem));
-        if vanished && job.need != Need::ONE_DEVICE {
-            let why = format!(
-                "needs {}, but the file has no such test when it is imported on that lease",
-                job.need
-            );
-            self.settle_promised(
-                cx,
-                job.file,
-                job.need,
-                &Report::instant(Outcome::Error, Detail::saying(why)),
-            );
-        }
-    }
-
-    /// Announces tests, and cuts them into shards. The importer keeps the first of each need.
-    fn admit(&mut self, cx: &mut Context, id: ProcessId, file: FileId, tests: Vec<Admission>) {
         let cases = self.announce(cx, file, tests.iter().map(|test| (test.entry, test.need)));
         if self.settings.as_ref().is_some_and(|settings| settings.collect_only) {
             return cases.into_iter().for_each(|case| self.ledger[case].settled = true);
@@ -214,7 +132,7 @@ impl Variant {
         let mut kept = BTreeSet::new();
         for (need, shard) in shards {
             let job = Job::new(file, need, Task::Shard(shard));
-            if !self.collects_whole() && kept.insert(need) {
+            if self.spec.policy.isolate_files || (!self.collects_whole() && kept.insert(need)) {
                 self.assign(cx, id, job);
             } else {
                 self.enqueue(job);
@@ -252,7 +170,7 @@ impl Variant {
         ids
     }
 
-    fn report_problem(
+    pub(super) fn report_problem(
         &mut self,
         cx: &mut Context,
         file: FileId,
@@ -266,7 +184,7 @@ impl Variant {
     }
 
     /// Returns whether any test had been promised to this need.
-    fn settle_promised(
+    pub(super) fn settle_promised(
         &mut self,
         cx: &mut Context,
         file: FileId,
@@ -274,8 +192,18 @@ impl Variant {
         report: &Report,
     ) -> bool {
         let promised = self.ledger[file].promised_to(need);
+        self.ledger[file].census.entry(need).or_default().1 += promised.len();
         let cases = self.announce(cx, file, promised.iter().map(|entry| (*entry, need)));
-        cases.into_iter().for_each(|case| self.settle(cx, case, None, report.clone()));
+        for (case, entry) in cases.into_iter().zip(&promised) {
+            // A test that is switched off needs no devices.
+            let skip = self.ledger[file].entries[*entry].skip_reason.as_deref().map(Detail::saying);
+            self.settle(
+                cx,
+                case,
+                None,
+                skip.map_or_else(|| report.clone(), |why| Report::instant(Outcome::Skipped, why)),
+            );
+        }
         !promised.is_empty()
     }
 
@@ -295,20 +223,18 @@ impl Variant {
             let errors = held.into_iter().filter(|problem| problem.report.outcome.is_bad());
             errors.for_each(|problem| self.report_problem(cx, file, None, problem));
         }
-        if !self.settle_promised(cx, file, need, &report) {
+        let had_tests = self.settle_promised(cx, file, need, &report);
+        if self.is_active() {
+            self.name_tests_left_out(cx, file);
+        }
+        if !had_tests {
             let id = self.ledger[file].listed.node_id.clone();
             self.report_problem(
                 cx,
                 file,
                 process,
-                Problem { id, report, may_depend_on_lease: false },
+                Problem { id, report, certainty: Certainty::Definite },
             );
         }
     }
-}
-
-/// Without devices most needs are the same, and a file's tests can stay in their order.
-fn simplify(need: Need, kind: DeviceKind) -> Need {
-    let is_any = matches!(need.devices, Devices::All | Devices::Count(0 | 1)) && need.hosts <= 1;
-    if kind == DeviceKind::Cpu && is_any { Need::ONE_DEVICE } else { need }
 }

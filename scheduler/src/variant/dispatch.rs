@@ -8,7 +8,7 @@ use chipherd_model::{
 
 use super::Variant;
 use super::process::{Fate, Purpose, Running, State};
-use super::queue::{Job, Shard, Task};
+use super::queue::{Job, Role, Shard, Task};
 use crate::context::Context;
 
 /// How many workers may fail to match a job before it is given up.
@@ -34,9 +34,11 @@ impl Variant {
         while self.idle.contains(&id) {
             let largest = self.sites.largest();
             let Some(process) = self.processes.get_mut(&id) else { return };
+            let is_used_up = self.spec.policy.isolate_files && !process.imported.is_empty();
+            let may_go_on = !is_used_up && !self.health.pauses(&process.grant);
             let job = match (process.backlog.pop_front(), process.fate) {
                 (Some(job), _) => job,
-                (None, Fate::Stays) => {
+                (None, Fate::Stays) if may_go_on => {
                     match self.queues.pop(|need| process.serves(need, largest)) {
                         Some(job) => job,
                         None => return self.leave_idle(cx, id),
@@ -63,7 +65,10 @@ impl Variant {
             return;
         }
         let Task::Shard(shard) = &mut job.task else {
-            return self.import(cx, id, Purpose::Job(job));
+            return match self.spoiled_files.get(&self.ledger[job.file].listed.key) {
+                Some(report) => self.abandon(cx, job, report.clone()),
+                None => self.import(cx, id, Purpose::Job(job)),
+            };
         };
         if let Some(key) = shard.affinity.clone() {
             let owner = self.owners.entry((job.need, key)).or_insert(id);
@@ -104,7 +109,7 @@ impl Variant {
     /// A process does not have a job's file or tests. They go to one that has, or else to a new
     /// process on another worker; where there is none, they end as errors.
     pub(super) fn give_back(&mut self, cx: &mut Context, id: ProcessId, mut job: Job) {
-        if let Task::Shard(shard) = &job.task {
+        if let (Task::Shard(shard), Role::Usual) = (&job.task, job.role) {
             let has_them = |other: &&ProcessId| self.can_run(**other, &job, shard.tests.iter());
             if let Some(&other) = self.ledger[job.file].importers.iter().find(has_them) {
                 if let Task::Shard(Shard { affinity: Some(key), .. }) = &job.task {

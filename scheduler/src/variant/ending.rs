@@ -5,7 +5,6 @@ use std::time::Duration;
 use chipherd_model::{Detail, Need, Outcome, ProcessId, Report, Stop, StopCause, VariantEvent};
 
 use super::ledger::Pass;
-use super::loss::Loss;
 use super::process::{Fate, Process, State};
 use super::{Phase, Variant};
 use crate::context::Context;
@@ -22,11 +21,13 @@ impl Variant {
         let is_quiet = !self.processes.values().any(is_working);
         if self.phase == Phase::Listing {
             if self.processes.is_empty() && self.sites.able(Need::ONE_DEVICE).next().is_none() {
-                self.give_up_on_workers(cx);
+                self.refuse_to_start(cx);
             }
-        } else if !self.hands_out_work() {
-        } else if !self.queues.is_empty() {
-            if is_quiet && !self.queues.jobs().any(|job| self.can_be_met(job)) {
+        } else if !self.queues.is_empty() || !self.hands_out_work() {
+            if is_quiet
+                && self.hands_out_work()
+                && !self.queues.jobs().any(|job| self.can_be_met(job))
+            {
                 self.refuse_queued_work(cx);
             }
         } else if !self.processes.values().any(Self::may_yet_share) {
@@ -39,52 +40,6 @@ impl Variant {
                 self.phase = Phase::Closing { give_up: None };
             }
         }
-    }
-
-    /// Whether a lost worker may still be replaced. Says so, the first time.
-    fn waits_for_a_worker(&mut self, cx: &mut Context) -> bool {
-        let waits = self
-            .sites
-            .short_since
-            .is_some_and(|since| cx.now < since.saturating_add(self.worker_wait));
-        if waits {
-            let limit = self.worker_wait.as_secs_f64();
-            self.notice(
-                cx,
-                format!(
-                    "no worker is left for the remaining tests; waiting up to {limit} s for one"
-                ),
-            );
-        }
-        waits
-    }
-
-    fn give_up_on_workers(&mut self, cx: &mut Context) {
-        let failure = self.sites.all().find_map(|site| site.start_failure.clone());
-        let message = match failure {
-            Some(why) => format!("pytest did not start {why}"),
-            None if self.waits_for_a_worker(cx) => return,
-            None => format!(
-                "every worker was lost, and none joined within {} s",
-                self.worker_wait.as_secs_f64()
-            ),
-        };
-        self.stop(cx, Stop::new(StopCause::Broken, message));
-    }
-
-    /// Only now, with all else done, are needs called unmeetable: a larger worker might have joined.
-    fn refuse_queued_work(&mut self, cx: &mut Context) {
-        if self.sites.able(Need::ONE_DEVICE).next().is_none() {
-            return self.give_up_on_workers(cx);
-        }
-        if self.waits_for_a_worker(cx) {
-            return;
-        }
-        for job in self.queues.take_all() {
-            let why = format!("not run: it {}", self.sites.explain_unmet(job.need, self.kind));
-            self.abandon(cx, job, Report::instant(Outcome::Error, Detail::saying(why)));
-        }
-        self.unbalanced = true;
     }
 
     /// A process asks for the whole variant to stop.
@@ -121,10 +76,18 @@ impl Variant {
         let Phase::Closing { give_up } = self.phase else { return };
         if give_up.is_some_and(|deadline| cx.now >= deadline) {
             for id in self.processes.keys().copied().collect::<Vec<_>>() {
-                self.process_ended(cx, id, Loss::Vanished("its worker did not answer".to_owned()));
+                self.process_vanished(cx, id, "its worker did not answer");
             }
         }
         if self.processes.is_empty() {
+            // Any process may have been idle, so only now is it known whether the hook was right.
+            if let Some(status) =
+                self.status_if_empty.filter(|_| !self.ledger.has_tests() && self.failures == 0)
+            {
+                let message =
+                    format!("no tests ran, and the suite set the exit status to {status}");
+                self.stop(cx, Stop::new(StopCause::Exit(status), message));
+            }
             if let Some(stop) = self.stop.clone() {
                 self.settle_the_rest(cx, stop);
             }

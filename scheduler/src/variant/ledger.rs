@@ -5,7 +5,9 @@ use std::ops::{Index, IndexMut};
 use std::sync::Arc;
 use std::time::Duration;
 
-use chipherd_model::{CaseId, FileId, FoundTest, ListedFile, Need, Problem, ProcessId};
+use chipherd_model::{CaseId, FileId, FoundTest, ListedFile, Need, Problem, ProcessId, text};
+
+use super::health::Spot;
 
 #[derive(Default)]
 pub struct Ledger {
@@ -14,6 +16,7 @@ pub struct Ledger {
     cases: Vec<CaseRecord>,
 }
 
+#[derive(Default)]
 pub struct File {
     pub listed: ListedFile,
     /// Every test that any process has seen in the file.
@@ -21,6 +24,8 @@ pub struct File {
     entry_of: HashMap<(Arc<str>, u32), usize>,
     /// The needs under whose lease the file must be collected, and whether it has been.
     pub passes: BTreeMap<Need, Pass>,
+    /// For each need that tests ask for: the most that one import has seen, and how many are in the run.
+    pub census: BTreeMap<Need, (usize, usize)>,
     /// Problems on a small lease, kept back until the whole host has tried the file.
     pub held: Vec<Problem>,
     /// The needs whose leases had those problems. Their tests run on the whole host.
@@ -39,6 +44,9 @@ pub struct File {
     pub importers: Vec<ProcessId>,
     /// How many processes are importing it in order to take over some of its tests.
     pub helpers: u32,
+    /// Tests that skipped for want of devices, and wait for the whole host's pass.
+    pub escalated: Vec<CaseId>,
+    pub crashes_in_a_row: u32,
     pub import_time: Duration,
     pub test_time: Duration,
     pub tests_timed: u32,
@@ -53,6 +61,7 @@ pub enum Pass {
 pub struct Entry {
     pub id: Arc<str>,
     pub claim: EntryClaim,
+    pub skip_reason: Option<Arc<str>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -69,6 +78,11 @@ pub struct CaseRecord {
     /// Its place in its file's entries.
     pub entry: usize,
     pub settled: bool,
+    /// Whether its latest published result is a bad one.
+    pub has_failed: bool,
+    /// How often it has failed, less the times on a device that turned out to be broken.
+    pub tries_used: u32,
+    pub failed_on: Vec<Spot>,
     /// How often a process has taken it and been lost without anything to show.
     pub losses: u8,
 }
@@ -87,24 +101,7 @@ impl Ledger {
     /// `None` if the file is known already.
     pub fn add_file(&mut self, listed: ListedFile) -> Option<FileId> {
         self.file_keys.insert(listed.key.clone()).then(|| {
-            self.files.push(File {
-                listed,
-                entries: Vec::new(),
-                entry_of: HashMap::new(),
-                passes: BTreeMap::new(),
-                held: Vec::new(),
-                orphaned: Vec::new(),
-                only_found_for: None,
-                reported: HashSet::new(),
-                opened: false,
-                losses: 0,
-                needs_fresh_process: false,
-                importers: Vec::new(),
-                helpers: 0,
-                import_time: Duration::ZERO,
-                test_time: Duration::ZERO,
-                tests_timed: 0,
-            });
+            self.files.push(File { listed, ..File::default() });
             FileId(self.files.len() as u32 - 1)
         })
     }
@@ -112,6 +109,17 @@ impl Ledger {
     pub fn add_case(&mut self, entry: usize) -> CaseId {
         self.cases.push(CaseRecord { entry, ..CaseRecord::default() });
         CaseId(self.cases.len() as u32 - 1)
+    }
+
+    pub fn has_tests(&self) -> bool {
+        self.files
+            .iter()
+            .flat_map(|file| &file.entries)
+            .any(|entry| entry.claim == EntryClaim::Admitted)
+    }
+
+    pub fn name(&self, file: FileId, case: CaseId) -> String {
+        text::first_line(&self[file].entries[self[case].entry].id).to_owned()
     }
 
     pub fn file_ids(&self) -> impl Iterator<Item = FileId> + use<> {
@@ -134,7 +142,11 @@ impl File {
     pub fn index(&mut self, found: &[FoundTest]) -> (Vec<usize>, Positions) {
         let entry_of = |test: &FoundTest| {
             *self.entry_of.entry((test.id.clone(), test.occurrence)).or_insert_with(|| {
-                self.entries.push(Entry { id: test.id.clone(), claim: EntryClaim::None });
+                self.entries.push(Entry {
+                    id: test.id.clone(),
+                    claim: EntryClaim::None,
+                    skip_reason: test.skip_reason.clone(),
+                });
                 self.entries.len() - 1
             })
         };
@@ -143,7 +155,21 @@ impl File {
         for (position, entry) in (0..).zip(&entries) {
             positions[*entry] = Some(position);
         }
+        let mut seen = BTreeMap::<Need, usize>::new();
+        found.iter().for_each(|test| *seen.entry(test.need).or_default() += 1);
+        for (need, count) in seen {
+            let (most, _) = self.census.entry(need).or_default();
+            *most = count.max(*most);
+        }
         (entries, Positions(positions))
+    }
+
+    pub fn admitted_not_in(&self, positions: &Positions) -> usize {
+        let is_absent = |index: usize| positions.0.get(index).is_none_or(Option::is_none);
+        let entries = self.entries.iter().enumerate();
+        entries
+            .filter(|(index, entry)| entry.claim == EntryClaim::Admitted && is_absent(*index))
+            .count()
     }
 
     pub fn wants(&self, need: Need) -> bool {

@@ -1,29 +1,34 @@
-//! The one path by which a process ends, whether it exited, crashed or went with its worker:
-//! what was in flight gets its verdict, and the rest is requeued.
+//! The one path by which a process ends, whether it exited, crashed, timed out, was aborted or
+//! went with its worker: what was in flight gets its verdict, and the rest is requeued.
+
+use std::sync::Arc;
 
 use chipherd_model::{
-    Activity, Detail, End, Outcome, ProcessId, Report, Stop, StopCause, VariantEvent, WorkerId,
+    Activity, Detail, End, Grant, Outcome, ProcessId, Report, Stop, StopCause, VariantEvent,
+    WorkerId,
 };
 
-use super::Variant;
-use super::process::{Fate, Process, Purpose, Running, State};
-use super::queue::{Job, Task};
+use super::process::{Fate, Purpose, Running, State};
+use super::queue::{Job, Role, Task};
+use super::results::Ran;
+use super::{Phase, Variant};
 use crate::context::Context;
 
 /// How often work may be lost with no one to blame before it is taken for the cause.
 const MAX_LOSSES: u8 = 3;
+/// Each crash costs a start-up. After this many with no test ending in between, the rest of the
+/// shard is given up, or the rest of the variant.
+const MAX_CRASHES_IN_FILE: u32 = 20;
+const MAX_CRASHES_IN_VARIANT: u32 = 100;
 
-pub enum Loss {
-    /// The worker saw the process end.
-    Ended(End),
-    /// Nothing is known but this, and no test is to blame.
-    Vanished(String),
-}
-
-impl From<End> for Loss {
-    fn from(end: End) -> Self {
-        Self::Ended(end)
-    }
+/// How a process's end bears on the work that it had in hand.
+enum Loss {
+    /// It finished as it was told to.
+    Nothing,
+    /// The suite brought it down.
+    Fault(Report),
+    /// Something else did.
+    Blameless(Report),
 }
 
 impl Variant {
@@ -35,102 +40,158 @@ impl Variant {
         }
         let there = self.processes.iter().filter(|(_, process)| process.is_on(worker));
         for id in there.map(|(id, _)| *id).collect::<Vec<_>>() {
-            self.process_ended(cx, id, Loss::Vanished(what.clone()));
+            self.process_vanished(cx, id, &what);
         }
-        self.sites.remove(worker);
-        self.sites.short_since = Some(cx.now);
+        self.sites.lose(worker, what, cx.now);
     }
 
-    pub(super) fn process_ended(&mut self, cx: &mut Context, id: ProcessId, loss: Loss) {
+    pub(super) fn process_vanished(&mut self, cx: &mut Context, id: ProcessId, why: &str) {
+        let fault = Some(Box::new(Detail::saying(why)));
+        self.process_ended(cx, id, End { fault, is_blameless: true, ..End::default() });
+    }
+
+    pub(super) fn process_ended(&mut self, cx: &mut Context, id: ProcessId, end: End) {
         if matches!(self.processes.get(&id).map(|p| &p.state), Some(State::Claimed)) {
             return self.drop_claim(cx, id);
         }
         let Some(process) = self.processes.remove(&id) else { return };
-        let Process {
-            state,
-            backlog,
-            grant,
-            fate,
-            since,
-            made_progress,
-            recall_for,
-            files_digest,
-            ..
-        } = process;
         self.idle.remove(&id);
         self.unbalanced = true;
-        if let Some(helper) = recall_for {
+        if let Some(helper) = process.recall_for {
             self.end_wait_for_recall(cx, helper);
         }
 
-        let (fault, in_test, cause) = match loss {
-            Loss::Ended(End { fault, in_test }) => {
-                let is_fruitless = !made_progress && fate == Fate::Stays;
-                let cause = fault.as_ref().map(|fault| fault.message.clone());
-                let cause =
-                    cause.or_else(|| is_fruitless.then(|| "its test process exited".to_owned()));
-                (fault.map(|fault| *fault), in_test, cause)
+        let duration = cx.now.saturating_sub(process.since);
+        let error = |detail| Report { duration, ..Report::instant(Outcome::Error, detail) };
+        let is_fruitless = !process.made_progress && process.fate == Fate::Stays;
+        let loss = match end.fault {
+            Some(fault) if end.is_blameless => Loss::Blameless(error(*fault)),
+            Some(fault) => Loss::Fault(error(*fault)),
+            None if end.in_test || is_fruitless => {
+                Loss::Blameless(error(Detail::saying("its test process exited")))
             }
-            Loss::Vanished(why) => (None, false, Some(why)),
+            None => Loss::Nothing,
         };
-        let elapsed = cx.now.saturating_sub(since);
-        let error =
-            |detail| Report { duration: elapsed, ..Report::instant(Outcome::Error, detail) };
-        match (state, fault) {
-            (state @ (State::Starting | State::Listing), fault) => {
-                if matches!(state, State::Listing) {
-                    self.relist(cx, &files_digest);
-                }
-                if let Some(fault) = fault {
-                    self.failed_to_start(cx, &grant, &fault.text);
-                }
+        match process.state {
+            State::Starting => self.lose_start(cx, &process.grant, end.spoiled_file, loss),
+            State::Listing => {
+                self.relist(cx, &process.files_digest);
+                self.lose_start(cx, &process.grant, None, loss);
             }
-            (State::Importing { purpose: Purpose::Job(job), .. }, Some(fault))
-                if matches!(job.task, Task::Pass) =>
-            {
-                self.abandon_pass(cx, job.file, job.need, Some(id), error(fault));
+            State::Importing { purpose, .. } => self.lose_import(cx, id, purpose, loss),
+            State::Running(running) if end.in_test => {
+                self.lose_test(cx, id, &process.grant, running, loss)
             }
-            (State::Importing { purpose, .. }, fault) => {
-                fault.into_iter().for_each(|fault| self.process_fault(cx, id, fault));
-                if let Some(job) = self.end_import(purpose) {
-                    self.requeue_lost(cx, job, cause);
-                }
+            State::Running(running) => {
+                self.lose_job(cx, id, Some(running.job.with_tests(running.tests)), loss)
             }
-            (State::Running(mut running), fault) if in_test => {
-                let report = fault.map_or_else(|| self.cut_short(), error);
-                if let Some(case) = running.tests.pop_front() {
-                    self.settle(cx, case, Some(id), report);
-                }
-                self.enqueue_rest(running);
+            State::Claimed | State::Idle | State::AwaitingRecall => {
+                self.lose_job(cx, id, None, loss)
             }
-            (State::Running(running), fault) => {
-                fault.into_iter().for_each(|fault| self.process_fault(cx, id, fault));
-                self.requeue_lost(cx, running.job.with_tests(running.tests), cause);
-            }
-            (_, fault) => fault.into_iter().for_each(|fault| self.process_fault(cx, id, fault)),
         }
-        backlog.into_iter().for_each(|job| self.enqueue(job));
+        process.backlog.into_iter().for_each(|job| self.enqueue(job));
         self.show(cx, id, Activity::Ended);
     }
 
-    pub(super) fn enqueue_rest(&mut self, running: Running) {
-        if !running.tests.is_empty() {
-            self.enqueue(running.job.with_tests(running.tests));
+    fn lose_start(
+        &mut self,
+        cx: &mut Context,
+        grant: &Grant,
+        importing: Option<Arc<str>>,
+        loss: Loss,
+    ) {
+        match (loss, importing) {
+            // Files are imported at the start when they are collected whole, or named by node ID.
+            (Loss::Fault(report), Some(key)) => {
+                if self.phase != Phase::Listing && !self.spoiled_files.contains_key(&key) {
+                    self.notice(
+                        cx,
+                        format!("{}; new processes leave that file out", report.message()),
+                    );
+                }
+                self.spoiled_files.entry(key).or_insert(report);
+            }
+            (Loss::Fault(report), None) => {
+                self.failed_to_start(cx, grant, &report.detail.unwrap_or_default().text)
+            }
+            (Loss::Nothing | Loss::Blameless(_), _) => {}
         }
     }
 
-    /// The report of a test that its process left unfinished, on purpose.
-    fn cut_short(&self) -> Report {
-        let why = self.stop.as_ref().map_or("its test process exited", Stop::reason);
-        let detail = Detail::saying(format!("stopped while it was running: {why}"));
-        let is_content = self.stop.as_ref().is_some_and(|stop| stop.cause == StopCause::Exit(0));
-        Report::instant(if is_content { Outcome::Skipped } else { Outcome::Error }, detail)
+    fn lose_import(&mut self, cx: &mut Context, id: ProcessId, purpose: Purpose, loss: Loss) {
+        match (self.end_import(purpose), loss) {
+            (Some(job @ Job { task: Task::Pass, .. }), Loss::Fault(report)) => {
+                self.abandon_pass(cx, job.file, job.need, Some(id), report);
+            }
+            (Some(job @ Job { task: Task::Pass, .. }), Loss::Blameless(report))
+                if self.is_aborted() =>
+            {
+                self.abandon_pass(cx, job.file, job.need, Some(id), self.cut_short(report));
+            }
+            (job, loss) => self.lose_job(cx, id, job, loss),
+        }
     }
 
-    /// Requeues a job that was in flight. Its first test, or its file, is given up if it keeps
-    /// being lost: it may be what brings hosts down.
-    fn requeue_lost(&mut self, cx: &mut Context, mut job: Job, cause: Option<String>) {
-        let Some(cause) = cause else { return self.enqueue(job) };
+    fn lose_test(
+        &mut self,
+        cx: &mut Context,
+        id: ProcessId,
+        grant: &Grant,
+        mut running: Running,
+        loss: Loss,
+    ) {
+        let Some(&case) = running.tests.front() else { return self.lose_job(cx, id, None, loss) };
+        match loss {
+            Loss::Fault(report) => {
+                self.judge(cx, &Ran { case, process: id, grant, job: &running.job }, report);
+                running.tests.pop_front();
+                self.go_on_after_crash(cx, running);
+            }
+            Loss::Blameless(report) if self.stop.is_some() => {
+                // A retry that is cut short adds nothing to the failure before it.
+                let process = Some(id).filter(|_| !self.ledger[case].has_failed);
+                self.settle(cx, case, process, self.cut_short(report));
+            }
+            loss => self.lose_job(cx, id, Some(running.job.with_tests(running.tests)), loss),
+        }
+    }
+
+    fn go_on_after_crash(&mut self, cx: &mut Context, running: Running) {
+        let file = &mut self.ledger[running.job.file];
+        let is_first_try = u32::from(running.job.role == Role::Usual);
+        file.crashes_in_a_row += is_first_try;
+        self.crashes_in_a_row += is_first_try;
+        let why = |count| format!("{count} tests in a row crashed or timed out");
+        if self.crashes_in_a_row >= MAX_CRASHES_IN_VARIANT {
+            self.stop(cx, Stop::new(StopCause::Broken, why(MAX_CRASHES_IN_VARIANT)));
+        } else if file.crashes_in_a_row >= MAX_CRASHES_IN_FILE && !running.tests.is_empty() {
+            let detail =
+                Detail::saying(format!("not run: in its file, {}", why(MAX_CRASHES_IN_FILE)));
+            self.abandon(
+                cx,
+                running.job.with_tests(running.tests),
+                Report::instant(Outcome::Error, detail),
+            );
+        } else {
+            self.enqueue_rest(running);
+        }
+    }
+
+    /// No test or file is to blame, so the job is requeued, and a fault becomes a case of its own.
+    fn lose_job(&mut self, cx: &mut Context, id: ProcessId, job: Option<Job>, loss: Loss) {
+        if let Loss::Fault(Report { detail: Some(detail), .. }) = &loss {
+            self.process_fault(cx, id, (**detail).clone());
+        }
+        match (job, loss) {
+            (Some(job), Loss::Fault(report) | Loss::Blameless(report)) if self.is_active() => {
+                self.count_loss(cx, job, report)
+            }
+            (job, _) => job.into_iter().for_each(|job| self.enqueue(job)),
+        }
+    }
+
+    /// A job's first test, or its file, is given up if it keeps being lost: it may be the cause.
+    fn count_loss(&mut self, cx: &mut Context, mut job: Job, mut report: Report) {
         let losses = match &job.task {
             Task::Pass => &mut self.ledger[job.file].losses,
             Task::Shard(shard) => match shard.tests.front() {
@@ -140,14 +201,32 @@ impl Variant {
         };
         *losses = losses.saturating_add(1);
         if *losses >= MAX_LOSSES {
-            let why =
-                format!("given up after being lost {MAX_LOSSES} times, the last when {cause}");
-            let report = Report::instant(Outcome::Error, Detail::saying(why));
+            report
+                .prefix(&format!("given up after being lost {MAX_LOSSES} times; the last time, "));
             let Task::Shard(shard) = &mut job.task else { return self.abandon(cx, job, report) };
             if let Some(first) = shard.tests.pop_front() {
                 self.settle(cx, first, None, report);
             }
         }
         self.enqueue(job);
+    }
+
+    pub(super) fn enqueue_rest(&mut self, running: Running) {
+        if !running.tests.is_empty() {
+            self.enqueue(running.job.with_tests(running.tests));
+        }
+    }
+
+    /// The report of work that was going on when the variant was stopped.
+    fn cut_short(&self, mut report: Report) -> Report {
+        let Some(stop) = &self.stop else { return report };
+        let detail = report.detail.get_or_insert_default();
+        let message = format!("stopped while it was running: {}", stop.reason());
+        detail.text = detail.text.replacen(&detail.message, &message, 1);
+        detail.message = message;
+        if stop.cause == StopCause::Exit(0) {
+            report.outcome = Outcome::Skipped;
+        }
+        report
     }
 }

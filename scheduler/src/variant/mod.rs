@@ -2,30 +2,36 @@
 //!
 //! The state is declared here. Each submodule adds the methods for one concern.
 
+mod admission;
 mod collection;
 mod dispatch;
 mod ending;
+mod escalation;
+mod health;
 mod ledger;
 mod loss;
 mod process;
 mod provision;
 mod queue;
 mod results;
+mod shortage;
 mod sites;
+mod solo;
 mod startup;
 mod steal;
+mod watch;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
 use chipherd_model::{
-    DeviceKind, Event, Need, News, ProcessId, RunEvent, RunId, RunSpec, Settings, Stop,
+    DeviceKind, Event, Need, News, ProcessId, Report, RunEvent, RunId, RunSpec, Settings, Stop,
     VariantEvent, VariantId, VariantSpec, WorkerId,
 };
 
 use self::ledger::Ledger;
-use self::process::Process;
+use self::process::{Fate, Process};
 use self::queue::Queues;
 use self::sites::Sites;
 use crate::Output;
@@ -43,6 +49,7 @@ pub struct Variant {
     submitted: Duration,
     min_workers: usize,
     worker_wait: Duration,
+    run_timeout: Option<Duration>,
 
     phase: Phase,
     /// Fixed when the variant leaves [`Phase::Gathering`].
@@ -51,13 +58,19 @@ pub struct Variant {
     settings: Option<Settings>,
     awaits_confirmation: bool,
     stop: Option<Stop>,
+    status_if_empty: Option<u8>,
+    /// How many cases have ended badly for good.
     failures: u32,
+    crashes_in_a_row: u32,
     /// The notices and the faults that have been reported, so that each is reported once.
     notices: HashSet<String>,
     faults: HashSet<String>,
 
     sites: Sites,
+    health: health::Records,
     ledger: Ledger,
+    /// The files that brought a starting process down, by key, and how.
+    spoiled_files: BTreeMap<Arc<str>, Report>,
     queues: Queues,
     /// The lists of files that some process has given, or is giving.
     listings: HashSet<String>,
@@ -111,16 +124,21 @@ impl Variant {
             submitted: now,
             min_workers: whole.min_workers.max(1) as usize,
             worker_wait: whole.worker_wait,
+            run_timeout: whole.run_timeout,
             phase: Phase::Gathering,
             kind: DeviceKind::Cpu,
             settings: None,
             awaits_confirmation: false,
             stop: None,
+            status_if_empty: None,
             failures: 0,
+            crashes_in_a_row: 0,
             notices: HashSet::new(),
             faults: HashSet::new(),
             sites: Sites::default(),
+            health: health::Records::default(),
             ledger: Ledger::default(),
+            spoiled_files: BTreeMap::new(),
             queues: Queues::default(),
             listings: HashSet::new(),
             processes: BTreeMap::new(),
@@ -149,15 +167,21 @@ impl Variant {
             News::Attempted { attempt, report } => self.attempted(cx, id, attempt, report),
             News::Recalled { count } => self.recalled(cx, id, count),
             News::ShardDone => self.shard_done(cx, id),
+            News::Retiring(why) => {
+                self.notice(cx, why);
+                self.seal_fate(cx, id, Fate::ToldToFinish);
+            }
             News::Fault(detail) => self.process_fault(cx, id, *detail),
+            News::StatusIfEmpty(status) => self.status_if_empty = Some(status),
             News::Stop(stop) => self.stopped_by(cx, id, stop),
             News::Notice(text) => self.notice(cx, text),
             News::Output(text) => self.emit(cx, VariantEvent::Output(text)),
-            News::Ended(end) => self.process_ended(cx, id, end.into()),
+            News::Ended(end) => self.process_ended(cx, id, end),
         }
     }
 
     pub fn plan(&mut self, cx: &mut Context) {
+        self.enforce_run_timeout(cx);
         if self.phase == Phase::Gathering {
             self.gather(cx);
         }
@@ -183,6 +207,7 @@ impl Variant {
         let helpers_wanted = self.steal(cx);
         self.provision(cx, &helpers_wanted);
         self.launch_claimed(cx);
+        self.name_slow_work(cx);
         self.wind_down(cx);
         (self.last_balance, self.fleet_epoch) = (cx.now, cx.fleet.epoch());
     }
@@ -207,6 +232,10 @@ impl Variant {
 
     fn is_active(&self) -> bool {
         matches!(self.phase, Phase::Listing | Phase::Running)
+    }
+
+    fn is_aborted(&self) -> bool {
+        matches!(self.phase, Phase::Closing { give_up: Some(_) })
     }
 
     /// Whether processes may be given files and tests.

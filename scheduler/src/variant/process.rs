@@ -99,6 +99,11 @@ impl Process {
         need == self.need || self.capacity.fit(need, largest) == Some(self.shape)
     }
 
+    /// Whether the whole host would be more devices than this process has.
+    pub fn could_have_more(&self, largest: u32) -> bool {
+        (1..largest).contains(&self.shape.devices) && !self.serves(Need::WHOLE_HOST, largest)
+    }
+
     pub fn is_on_its_way(&self) -> bool {
         matches!(self.state, State::Claimed | State::Starting | State::Listing)
     }
@@ -199,6 +204,9 @@ impl Variant {
             return self.drop_claim(cx, id);
         }
         process.fate = fate;
+        if matches!(process.state, State::Idle) {
+            process.since = cx.now;
+        }
         for worker in process.workers() {
             cx.fleet.set_status(worker, holder, Status::Leaving);
         }

@@ -4,16 +4,13 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
 
 use chipherd_model::{Command, Need, Order, Placement, ProcessId, Start, VariantEvent, WorkerId};
 
+use super::health::Spot;
 use super::process::{Fate, Process, State};
-use super::queue::Job;
 use super::{Phase, Variant};
 use crate::Output;
 use crate::context::Context;
 use crate::fleet::{Claim, Evict};
 use crate::shape::Shape;
-
-/// How many waiting solo jobs are tried at a time, which bounds the cost of a long list.
-const SOLO_JOBS_TRIED: usize = 16;
 
 impl Variant {
     /// Claims leases for the queued work that no process is on its way to.
@@ -42,6 +39,7 @@ impl Variant {
 
     /// Goes round the workers, so that the processes spread.
     fn add_processes(&mut self, cx: &mut Context, need: Need, mut wanted: usize) {
+        let paused = self.health.paused();
         for evict in [Evict::Nobody, Evict::IdleOthers] {
             if wanted == 0 {
                 return;
@@ -50,7 +48,7 @@ impl Variant {
             while wanted > 0
                 && let Some(place) = workers.pop_front()
             {
-                if self.claim(cx, need, place, evict).is_some() {
+                if self.claim(cx, need, place, evict, &paused).is_some() {
                     wanted -= 1;
                     workers.push_back(place);
                 }
@@ -68,50 +66,24 @@ impl Variant {
             && self.queues.len(Need::ONE_DEVICE) > self.processes.len()
             && self.serving(need).next().is_none();
         if is_starved && self.sites.able(Need::ONE_DEVICE).nth(1).is_some() {
-            let places: Vec<_> = self.sites.able(need).collect();
-            if places.into_iter().any(|place| self.claim(cx, need, place, Evict::Anybody).is_some())
+            let (places, paused): (Vec<_>, _) =
+                (self.sites.able(need).collect(), self.health.paused());
+            if places
+                .into_iter()
+                .any(|place| self.claim(cx, need, place, Evict::Anybody, &paused).is_some())
             {
                 self.cleared_for.insert(need);
             }
         }
     }
 
-    /// Gives solo jobs a new process each, in place of an idle one if need be.
-    pub(super) fn start_solo_jobs(&mut self, cx: &mut Context) {
-        let mut waiting = Vec::new();
-        while self.hands_out_work()
-            && waiting.len() < SOLO_JOBS_TRIED
-            && let Some(job) = self.queues.solo.pop_front()
-        {
-            if self.is_obsolete(&job) {
-                continue;
-            }
-            let places: Vec<_> = self.places_for(&job).collect();
-            let claimed = [Evict::Nobody, Evict::Idle].into_iter().find_map(|evict| {
-                places.iter().find_map(|place| self.claim(cx, job.need, *place, evict))
-            });
-            match claimed {
-                Some(id) => self.assign(cx, id, job),
-                None => waiting.push(job),
-            }
-        }
-        self.queues.solo.extend(waiting);
-    }
-
-    fn places_for(&self, job: &Job) -> impl Iterator<Item = (WorkerId, Shape)> {
-        self.sites.able(job.need).filter(|(worker, _)| !job.not_on.contains(worker))
-    }
-
-    pub(super) fn can_be_met(&self, job: &Job) -> bool {
-        self.places_for(job).next().is_some()
-    }
-
-    fn claim(
+    pub(super) fn claim(
         &mut self,
         cx: &mut Context,
         need: Need,
         (worker, shape): (WorkerId, Shape),
         evict: Evict,
+        avoid: &[Spot],
     ) -> Option<ProcessId> {
         if self.process_limit().is_some_and(|limit| self.processes.len() >= limit) {
             // An idle process gives up its place under the limit as it would its devices.
@@ -121,8 +93,12 @@ impl Variant {
         }
         let site = self.sites.get(worker)?;
         let (id, capacity) = (ProcessId(self.processes_made), site.capacity);
-        let claim =
-            Claim { holder: self.process_ref(id), shape, evict, not_on: &site.devices_given_up() };
+        let claim = Claim {
+            holder: self.process_ref(id),
+            shape,
+            evict,
+            not_on: &site.devices_barred(worker, avoid),
+        };
         let (lease, evicted) = cx.fleet.claim(worker, &claim)?;
         self.processes_made += 1;
         self.unbalanced = true;
@@ -177,10 +153,13 @@ impl Variant {
             } else if grant.iter().all(|own| cx.fleet.has_room(own.worker, &own.lease)) {
                 self.set_state(cx, id, State::Starting);
                 for Placement { worker, lease } in grant.iter().cloned() {
-                    let (pytest, kind_was_chosen) =
-                        (self.spec.pytest.clone(), self.spec.kind.is_some());
-                    let order =
-                        Order::Start(Start { pytest, kind: self.kind, kind_was_chosen, lease });
+                    let order = Order::Start(Start {
+                        pytest: self.spec.pytest.clone(),
+                        kind: self.kind,
+                        kind_was_chosen: self.spec.kind.is_some(),
+                        lease,
+                        spoiled_files: self.spoiled_files.keys().cloned().collect(),
+                    });
                     cx.outputs
                         .push(Output::Command(worker, Command { to: self.process_ref(id), order }));
                 }

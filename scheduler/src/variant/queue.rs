@@ -6,14 +6,25 @@ use std::sync::Arc;
 use chipherd_model::{CaseId, FileId, Need, WorkerId};
 
 use super::Variant;
+use super::health::Spot;
 
 #[derive(Clone, Debug)]
 pub struct Job {
     pub file: FileId,
     pub need: Need,
     pub task: Task,
+    pub role: Role,
     /// Workers whose processes turned out not to have this file or these tests.
     pub not_on: Vec<WorkerId>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Role {
+    Usual,
+    /// One test that has failed: in a fresh process, on another device if there is one.
+    Retry,
+    /// One test that has its outcome, run on a suspect device to try the device.
+    Probe(Spot),
 }
 
 #[derive(Clone, Debug)]
@@ -33,7 +44,12 @@ pub struct Shard {
 
 impl Job {
     pub fn new(file: FileId, need: Need, task: Task) -> Self {
-        Self { file, need, task, not_on: Vec::new() }
+        Self { file, need, task, role: Role::Usual, not_on: Vec::new() }
+    }
+
+    pub fn for_one(&self, case: CaseId, role: Role) -> Self {
+        let shard = Shard { tests: [case].into(), ..Shard::default() };
+        Self { role, ..Self::new(self.file, self.need, Task::Shard(shard)) }
     }
 
     /// The same job for other tests.
@@ -100,10 +116,13 @@ impl Queues {
 impl Variant {
     pub(super) fn enqueue(&mut self, job: Job) {
         self.unbalanced = true;
+        if let Role::Probe(spot) = job.role {
+            return self.probe_fell_through(spot);
+        }
         let file = &self.ledger[job.file];
         let priority = match &job.task {
             Task::Shard(shard) if shard.tests.is_empty() => return,
-            _ if file.needs_fresh_process || !job.not_on.is_empty() => {
+            _ if file.needs_fresh_process || job.role != Role::Usual || !job.not_on.is_empty() => {
                 return self.queues.solo.push_back(job);
             }
             // Everything is imported already, and plugins may have chosen the order.

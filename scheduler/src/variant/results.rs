@@ -1,14 +1,24 @@
-//! Outcomes: each case gets exactly one, and it gets it here.
+//! Outcomes: every attempt is judged here, and every case is settled here, once.
 
 use chipherd_model::{
-    Attempt, AttemptId, Case, CaseId, Detail, Order, Outcome, ProcessId, Report, Stop, StopCause,
-    VariantEvent, text,
+    Attempt, AttemptId, Case, CaseId, Detail, Grant, Order, Outcome, ProcessId, Report, Stop,
+    StopCause, VariantEvent, text,
 };
 
 use super::Variant;
+use super::health::spots;
 use super::process::State;
-use super::queue::{Job, Task};
+use super::queue::{Job, Role, Task};
 use crate::context::Context;
+
+/// One execution of one test that has come to an end.
+pub struct Ran<'a> {
+    pub case: CaseId,
+    pub process: ProcessId,
+    pub grant: &'a Grant,
+    /// The job that it was part of.
+    pub job: &'a Job,
+}
 
 impl Variant {
     pub(super) fn attempted(
@@ -16,7 +26,7 @@ impl Variant {
         cx: &mut Context,
         id: ProcessId,
         attempt: AttemptId,
-        report: Report,
+        mut report: Report,
     ) {
         let Some(process) = self.processes.get_mut(&id) else { return };
         let State::Running(running) = &mut process.state else { return };
@@ -24,15 +34,64 @@ impl Variant {
             return;
         };
         running.next_attempt.0 += 1;
-        let file = &mut self.ledger[running.job.file];
+        let (job, grant) = (running.job.clone(), process.grant.clone());
+        (process.since, process.made_progress) = (cx.now, true);
+        let file = &mut self.ledger[job.file];
         file.test_time = file.test_time.saturating_add(report.duration);
         file.tests_timed += 1;
-        (process.since, process.made_progress) = (cx.now, true);
+        (file.crashes_in_a_row, self.crashes_in_a_row) = (0, 0);
 
+        report.wants_more_devices &= process.could_have_more(self.sites.largest());
+        if report.wants_more_devices && self.spec.policy.escalate_skips && self.is_active() {
+            self.escalate(job.file, case);
+        }
         let waits = report.outcome.is_bad();
-        self.settle(cx, case, Some(id), report);
+        self.judge(cx, &Ran { case, process: id, grant: &grant, job: &job }, report);
         if waits && self.processes.get(&id).is_some_and(|process| process.takes_orders()) {
             self.order(cx, id, Order::Proceed);
+        }
+    }
+
+    /// Decides whether a result is the test's last.
+    pub(super) fn judge(&mut self, cx: &mut Context, ran: &Ran, report: Report) {
+        let (case, outcome) = (ran.case, report.outcome);
+        if let Role::Probe(spot) = ran.job.role {
+            return self.probe_spoke(cx, spot, outcome.is_bad());
+        }
+        if outcome == Outcome::Skipped && self.ledger[case].tries_used > 0 {
+            let name = self.ledger.name(ran.job.file, case);
+            self.notice(
+                cx,
+                format!("{name} skipped when it was tried again, so its failure stands"),
+            );
+            return self.close(cx, case);
+        }
+        self.heard_of(
+            case,
+            (!outcome.is_bad() && outcome != Outcome::Skipped).then_some(ran.grant),
+        );
+        if !outcome.is_bad() {
+            self.vouch_for(ran.grant, outcome);
+            return self.settle(cx, case, Some(ran.process), report);
+        }
+
+        let is_excused = spots(ran.grant).any(|spot| self.sites.is_quarantined(spot));
+        let is_active = self.is_active();
+        let record = &mut self.ledger[case];
+        record.tries_used += u32::from(!is_excused);
+        record.failed_on.extend(spots(ran.grant));
+        let will_retry = is_active && record.tries_used <= self.spec.policy.retries;
+        if will_retry {
+            self.publish(
+                cx,
+                Attempt { case, process: Some(ran.process), report, next: None, will_retry },
+            );
+            self.enqueue(ran.job.for_one(case, Role::Retry));
+        } else {
+            self.settle(cx, case, Some(ran.process), report);
+        }
+        if !is_excused {
+            self.hold_against(cx, ran, will_retry);
         }
     }
 
@@ -44,6 +103,7 @@ impl Variant {
         }
     }
 
+    /// Gives a case its last outcome. A failure is never covered up by news that a retry did not run.
     pub(super) fn settle(
         &mut self,
         cx: &mut Context,
@@ -51,32 +111,48 @@ impl Variant {
         process: Option<ProcessId>,
         report: Report,
     ) {
-        if std::mem::replace(&mut self.ledger[case].settled, true) {
+        let record = &self.ledger[case];
+        if record.settled {
             return;
         }
-        let next = process.and_then(|id| match &self.processes.get(&id)?.state {
+        if process.is_some() || !record.has_failed {
+            self.publish(cx, Attempt { case, process, report, next: None, will_retry: false });
+        }
+        self.close(cx, case);
+    }
+
+    fn publish(&mut self, cx: &mut Context, mut attempt: Attempt) {
+        self.ledger[attempt.case].has_failed = attempt.report.outcome.is_bad();
+        attempt.next = attempt.process.and_then(|id| match &self.processes.get(&id)?.state {
             State::Running(running) => running.tests.front().copied(),
             _ => None,
         });
-        let is_bad = report.outcome.is_bad();
-        self.emit(cx, VariantEvent::Attempted(Attempt { case, process, report, next }));
-        if is_bad {
-            self.count_failure(cx);
-        }
+        self.emit(cx, VariantEvent::Attempted(attempt));
     }
 
-    fn count_failure(&mut self, cx: &mut Context) {
+    /// The case's latest result stands.
+    pub(super) fn close(&mut self, cx: &mut Context, case: CaseId) {
+        self.heard_of(case, None);
+        let record = &mut self.ledger[case];
+        if std::mem::replace(&mut record.settled, true) || !record.has_failed {
+            return;
+        }
         self.failures += 1;
         let limit = self.settings.as_ref().map_or(0, |settings| settings.maxfail);
         if self.failures == limit && self.is_active() {
-            let failures = text::count(limit as usize, "failure");
-            self.stop(
-                cx,
-                Stop::new(
-                    StopCause::MaxFail,
-                    format!("stopped after {failures} (--maxfail={limit})"),
-                ),
+            let message = format!(
+                "stopped after {} (--maxfail={limit})",
+                text::count(limit as usize, "failure")
             );
+            self.stop(cx, Stop::new(StopCause::MaxFail, message));
+        }
+    }
+
+    /// Lets a settled case have another attempt.
+    pub(super) fn reopen(&mut self, case: CaseId) {
+        let record = &mut self.ledger[case];
+        if std::mem::replace(&mut record.settled, false) && record.has_failed {
+            self.failures -= 1;
         }
     }
 
@@ -113,6 +189,9 @@ impl Variant {
 
     /// Ends a job that will never be done.
     pub(super) fn abandon(&mut self, cx: &mut Context, job: Job, report: Report) {
+        if let Role::Probe(spot) = job.role {
+            return self.probe_fell_through(spot);
+        }
         match job.task {
             Task::Pass if self.is_obsolete(&job) => {}
             Task::Pass => self.abandon_pass(cx, job.file, job.need, None, report),

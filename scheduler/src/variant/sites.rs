@@ -4,8 +4,9 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use chipherd_model::{DeviceKind, Devices, Lease, Need, Offer, WorkerId, text};
+use chipherd_model::{DeviceKind, Devices, Lease, Need, Offer, Trouble, WorkerId};
 
+use super::health::Spot;
 use crate::shape::{Capacity, Shape};
 
 /// After this many failed starts in a row, a device or a shape of lease is given up.
@@ -19,8 +20,8 @@ pub struct Sites {
     /// The most devices that one of them has had. It never falls, so that losing the large hosts
     /// does not turn whole-host tests into skips on a small one.
     largest: u32,
-    /// When a worker was last lost and not replaced.
-    pub short_since: Option<Duration>,
+    /// The workers that have been lost: when, what they had, and what became of them.
+    lost: Vec<(Duration, Capacity, String)>,
 }
 
 pub struct Site {
@@ -31,6 +32,8 @@ pub struct Site {
     /// Why the latest start failed.
     pub start_failure: Option<String>,
     failed_starts: BTreeMap<Suspect, u8>,
+    /// With the time at which each began.
+    troubles: BTreeMap<u32, (Trouble, Duration)>,
 }
 
 /// What a failed start is held against.
@@ -70,24 +73,27 @@ impl Site {
         self.failed_starts.get(&suspect).is_some_and(|count| *count >= MAX_FAILED_STARTS)
     }
 
-    pub fn allows(&self, lease: &Lease) -> bool {
-        let suspects = lease.devices.iter().map(|device| Suspect::Device(*device));
-        !self.is_unusable() && !suspects.chain([Suspect::of(lease)]).any(|it| self.has_given_up(it))
+    fn can_use(&self, device: u32) -> bool {
+        !self.troubles.contains_key(&device) && !self.has_given_up(Suspect::Device(device))
     }
 
-    pub fn devices_given_up(&self) -> Vec<u32> {
-        let devices = self.failed_starts.keys().filter_map(|suspect| match suspect {
-            Suspect::Device(device) if self.has_given_up(*suspect) => Some(*device),
-            _ => None,
-        });
-        devices.collect()
+    pub fn allows(&self, lease: &Lease) -> bool {
+        let has_devices = lease.devices.iter().all(|device| self.can_use(*device));
+        has_devices && !self.is_unusable() && !self.has_given_up(Suspect::of(lease))
+    }
+
+    /// The devices that cannot be used, and those of this worker that should not be.
+    pub fn devices_barred(&self, worker: WorkerId, avoid: &[Spot]) -> Vec<u32> {
+        let is_barred = |device: &u32| !self.can_use(*device) || avoid.contains(&(worker, *device));
+        (0..self.capacity.devices).filter(is_barred).collect()
     }
 
     /// The lease that this need would get here, were the host empty.
     fn shape_for(&self, need: Need, largest: u32) -> Option<Shape> {
         let shape = self.capacity.fit(need, largest)?;
-        let usable = self.capacity.devices - self.devices_given_up().len() as u32;
-        let possible = shape.devices <= usable && !self.has_given_up(Suspect::Shape(shape));
+        let usable = (0..self.capacity.devices).filter(|device| self.can_use(*device)).count();
+        let possible =
+            shape.devices as usize <= usable && !self.has_given_up(Suspect::Shape(shape));
         (possible && !self.is_unusable()).then_some(shape)
     }
 }
@@ -97,14 +103,45 @@ impl Sites {
     pub fn add(&mut self, worker: WorkerId, offer: &Arc<Offer>, kind: DeviceKind) -> bool {
         let Some(capacity) = Capacity::of(offer, kind) else { return false };
         self.largest = self.largest.max(capacity.devices);
-        let (offer, failed_starts) = (offer.clone(), BTreeMap::new());
-        let site = Site { offer, capacity, proven: false, start_failure: None, failed_starts };
+        let (offer, (failed_starts, troubles)) = (offer.clone(), Default::default());
+        let site =
+            Site { offer, capacity, proven: false, start_failure: None, failed_starts, troubles };
         self.sites.insert(worker, site);
         true
     }
 
-    pub fn remove(&mut self, worker: WorkerId) {
-        self.sites.remove(&worker);
+    pub fn lose(&mut self, worker: WorkerId, what_happened: String, now: Duration) {
+        self.lost
+            .extend(self.sites.remove(&worker).map(|site| (now, site.capacity, what_happened)));
+    }
+
+    /// Returns false if the variant does not use that worker.
+    pub fn set_trouble(
+        &mut self,
+        (worker, device): Spot,
+        trouble: Option<Trouble>,
+        now: Duration,
+    ) -> bool {
+        let Some(site) = self.sites.get_mut(&worker) else { return false };
+        match trouble {
+            Some(trouble) => site.troubles.insert(device, (trouble, now)),
+            None => site.troubles.remove(&device),
+        };
+        true
+    }
+
+    pub fn is_quarantined(&self, (worker, device): Spot) -> bool {
+        matches!(
+            self.get(worker).and_then(|site| site.troubles.get(&device)),
+            Some((Trouble::Faulty(_), _))
+        )
+    }
+
+    /// When the variant last lost something that may come back.
+    pub fn short_since(&self) -> Option<Duration> {
+        let troubles = self.all().flat_map(|site| site.troubles.values());
+        let busy = troubles.filter(|(trouble, _)| matches!(trouble, Trouble::Busy(_)));
+        busy.map(|(_, since)| *since).chain(self.lost.iter().map(|(since, ..)| *since)).max()
     }
 
     pub fn get(&self, worker: WorkerId) -> Option<&Site> {
@@ -142,14 +179,54 @@ impl Sites {
             .filter_map(move |(id, site)| Some((*id, site.shape_for(need, self.largest)?)))
     }
 
+    /// Whether one of these leases could be had without the devices to avoid, were the hosts empty.
+    pub fn has_room(&self, places: &[(WorkerId, Shape)], avoid: &[Spot]) -> bool {
+        places.iter().any(|(worker, shape)| {
+            self.get(*worker).is_some_and(|site| {
+                site.devices_barred(*worker, avoid).len() as u32 + shape.devices
+                    <= site.capacity.devices
+            })
+        })
+    }
+
+    pub fn has_another_device_than(&self, spot: Spot) -> bool {
+        self.has_room(&self.able(Need::ONE_DEVICE).collect::<Vec<_>>(), &[spot])
+    }
+
+    /// Whether a worker of this variant, lost or not, has the hardware for a need.
+    pub fn could_once_meet(&self, need: Need) -> bool {
+        let mut all =
+            self.all().map(|site| site.capacity).chain(self.lost.iter().map(|(_, it, _)| *it));
+        all.any(|capacity| capacity.fit(need, self.largest).is_some())
+    }
+
+    pub fn start_failure_for(&self, need: Need) -> Option<&String> {
+        let fitting = self.all().filter(|site| site.capacity.fit(need, self.largest).is_some());
+        fitting
+            .filter(|site| site.troubles.is_empty() || !site.proven)
+            .find_map(|site| site.start_failure.as_ref())
+    }
+
+    /// `host gpu:0`.
+    pub fn describe_spot(&self, (worker, device): Spot, kind: DeviceKind) -> String {
+        format!("{} {kind}:{device}", self.name(worker))
+    }
+
+    pub fn describe_losses(&self, kind: DeviceKind) -> String {
+        let troubles = self.sites.iter().flat_map(|(worker, site)| {
+            site.troubles.iter().map(
+                move |(device, (Trouble::Busy(why) | Trouble::Faulty(why), _))| {
+                    format!("{} {why}", self.describe_spot((*worker, *device), kind))
+                },
+            )
+        });
+        first_few(troubles.chain(self.lost.iter().map(|(.., what)| what.clone())).collect())
+    }
+
     /// Why nobody can meet a need, naming what there is.
     pub fn explain_unmet(&self, need: Need, kind: DeviceKind) -> String {
         if need.hosts > 1 {
             return format!("needs {need}, and chipherd cannot yet run one test on several hosts");
-        }
-        let fitting = self.all().filter(|site| site.capacity.fit(need, self.largest).is_some());
-        if let Some(failure) = fitting.filter_map(|site| site.start_failure.as_ref()).next() {
-            return format!("needs {need}, and no such test process would start: {failure}");
         }
         if let (DeviceKind::Cpu, Devices::Count(count)) = (kind, need.devices) {
             return format!(
@@ -167,9 +244,13 @@ pub fn describe_offers<'a>(offers: impl Iterator<Item = &'a Arc<Offer>>) -> Stri
     offers.sort_by_key(|offer| std::cmp::Reverse(offer.devices.len()));
     let each =
         offers.iter().map(|offer| format!("{} has {}", offer.name, offer.describe_devices()));
-    let more = offers.len().checked_sub(MAX_NAMED + 1).map(|more| format!("and {} more", more + 1));
-    match offers.len() {
-        0 => "there is no worker".to_owned(),
-        _ => text::join(each.take(MAX_NAMED).chain(more), "; "),
+    first_few(each.collect())
+}
+
+fn first_few(mut items: Vec<String>) -> String {
+    if items.len() > MAX_NAMED {
+        let more = items.drain(MAX_NAMED..).count();
+        items.push(format!("and {more} more"));
     }
+    if items.is_empty() { "there is no worker".to_owned() } else { items.join("; ") }
 }

@@ -55,6 +55,9 @@ impl Variant {
         };
         if self.sites.add(worker, &offer, self.kind) {
             self.emit(cx, VariantEvent::WorkerJoined(worker, offer));
+            for (device, trouble) in cx.fleet.troubles(worker) {
+                self.device_changed(cx, (worker, device), Some(&trouble));
+            }
         } else {
             let (name, has, kind) = (&offer.name, offer.describe_devices(), self.kind.noun());
             self.notice(
@@ -132,7 +135,8 @@ impl Variant {
         if !matches!(process.state, State::Listing) {
             return;
         }
-        let need = process.need;
+        // Only a larger lease can stand in for one device.
+        let need = if process.shape.devices > 1 { process.need } else { Need::ONE_DEVICE };
         let added: Vec<_> =
             files.into_iter().filter_map(|file| self.ledger.add_file(file)).collect();
         let paths =

@@ -21,6 +21,9 @@ impl Variant {
     /// Returns, for each need, how many more processes would be worth starting as helpers.
     pub(super) fn steal(&mut self, cx: &mut Context) -> BTreeMap<Need, usize> {
         let mut wanted = BTreeMap::new();
+        if self.spec.policy.isolate_files {
+            return wanted;
+        }
         let mut without_helpers = BTreeSet::new();
         let tails =
             self.processes.keys().filter_map(|id| Some((self.tail_time(cx, *id)?, Reverse(*id))));

@@ -32,9 +32,8 @@ pub fn always(world: &World) {
     for (suite, run) in world.scenario.suites.iter().zip(&world.runs) {
         let variant = &run.state.variants[0];
         assert!(run.state.ended);
-        let mut cases: Vec<_> = run.attempts.iter().map(|attempt| attempt.case.index()).collect();
-        cases.sort();
-        assert!(cases.into_iter().eq(0..variant.cases.len()), "each case has exactly one outcome");
+        assert_eq!(variant.missing_results(), 0, "every case has an outcome");
+        no_outcome_is_overwritten(run);
         let outcomes = outcomes(run);
         each_execution_had_its_lease(world, suite, run);
         let once: BTreeSet<_> =
@@ -42,8 +41,10 @@ pub fn always(world: &World) {
         assert_eq!(once.len(), run.executions.len(), "a test ran twice in one process");
 
         for (&(file, test), outcome) in &outcomes {
-            let has_run = run.executions.iter().any(|it| (it.file, it.test) == (file, test));
-            let passes = suite.files[file].tests[test].act == Act::Pass;
+            let has_run =
+                run.executions.iter().any(|it| (it.file, it.test) == (file, test) && !it.is_doomed);
+            let passes = [Act::Pass, Act::FailsFirstTime, Act::SkipsOnOneDevice]
+                .contains(&suite.files[file].tests[test].act);
             assert!(
                 *outcome != Outcome::Passed || (has_run && passes),
                 "{file}::{test} passed falsely"
@@ -54,19 +55,74 @@ pub fn always(world: &World) {
                 // No process that took part could see these files' tests.
                 let is_unseen =
                     matches!(file.quirk, Quirk::MissingOnFirstHost | Quirk::SkipsOnOneDevice);
-                let all_passed = (0..file.tests.len())
-                    .all(|test| outcomes.get(&(index, test)) == Some(&Outcome::Passed));
+                let always_there =
+                    file.tests.len() - usize::from(file.quirk == Quirk::GrowsWithLease);
+                let all_passed = (0..always_there).all(|test| {
+                    let may_skip = file.tests[test].act == Act::SkipsOnOneDevice;
+                    matches!(
+                        (outcomes.get(&(index, test)), may_skip),
+                        (Some(Outcome::Passed), _) | (Some(Outcome::Skipped), true)
+                    )
+                });
                 assert!(all_passed || is_unseen, "green without all of file {index}");
             }
         }
     }
 }
 
+/// A case has a further attempt only where its last one gave a reason for that.
+fn no_outcome_is_overwritten(run: &Run) {
+    let variant = &run.state.variants[0];
+    let mut latest = BTreeMap::<CaseId, &Attempt>::new();
+    for attempt in &run.attempts {
+        let Some(before) = latest.insert(attempt.case, attempt) else { continue };
+        let is_excused = before.report.outcome.is_bad() && !variant.quarantines.is_empty();
+        let is_escalated =
+            before.report.wants_more_devices && variant.heading.policy.escalate_skips;
+        assert!(
+            before.will_retry || is_excused || is_escalated,
+            "{before:?}, and then {attempt:?}"
+        );
+        let is_hidden =
+            before.report.outcome.is_bad() && attempt.report.outcome == Outcome::Skipped;
+        assert!(!is_hidden || (is_excused && attempt.process.is_some()), "a skip hides {before:?}");
+    }
+}
+
+/// Only a broken device is quarantined, and with it gone, its victims pass.
+pub fn the_blame_is_fair(world: &World) {
+    let (suite, run) = (&world.scenario.suites[0], &world.runs[0]);
+    let variant = &run.state.variants[0];
+    let quarantined: Vec<_> = variant.quarantines.iter().map(|it| it.device).collect();
+    let tests = || suite.files.iter().flat_map(|file| &file.tests);
+    if world.scenario.bad_device.is_none() || tests().all(|test| test.act == Act::Pass) {
+        assert_eq!(quarantined, Vec::from_iter(world.scenario.bad_device));
+        for ((file, test), outcome) in outcomes(run) {
+            let passes =
+                [Act::Pass, Act::FailsFirstTime].contains(&suite.files[file].tests[test].act);
+            assert_eq!(outcome == Outcome::Passed, passes, "{file}::{test}");
+        }
+        assert_eq!(
+            variant.flaky().count(),
+            tests().filter(|test| test.act == Act::FailsFirstTime).count()
+        );
+    }
+    assert!(quarantined.iter().all(|device| Some(*device) == world.scenario.bad_device));
+    for retry in run.attempts.iter().filter(|attempt| attempt.process.is_some()) {
+        let is_same = |it: &&Attempt| it.case == retry.case;
+        let is_retry = run.attempts.iter().find(is_same).is_some_and(|first| first != retry);
+        let first_there = run.attempts.iter().find(|it| it.process == retry.process);
+        assert!(!is_retry || first_there == Some(retry), "a retry was not in a fresh process");
+    }
+}
+
 /// By file and test. No test may be in the run twice.
 fn outcomes(run: &Run) -> BTreeMap<(usize, usize), Outcome> {
     let mut outcomes = BTreeMap::new();
-    for state in
-        run.state.variants[0].cases.iter().filter(|state| state.case.kind == CaseKind::Test)
+    for state in run.state.variants[0]
+        .cases
+        .iter()
+        .filter(|state| state.case.kind == CaseKind::Test && !state.is_replaced)
     {
         let parts: Vec<_> = state.case.id.split("::").map(file_index).collect();
         let earlier =
@@ -84,7 +140,11 @@ fn each_execution_had_its_lease(world: &World, suite: &Suite, run: &Run) {
             && (held == 0 || execution.lease.shares == offer.per_device);
         let need = file.tests[execution.test].need;
         let fits = match need.devices {
-            _ if file.quirk == Quirk::SkipsOnOneDevice && is_whole_host => true,
+            _ if is_whole_host && file.quirk == Quirk::SkipsOnOneDevice => true,
+            _ if is_whole_host && file.tests[execution.test].act == Act::SkipsOnOneDevice => true,
+            Devices::Count(1) if file.quirk == Quirk::MissingOnFirstHost => {
+                held >= usize::from(offer.kind() != DeviceKind::Cpu)
+            }
             Devices::All => is_whole_host,
             Devices::Count(0 | 1) if offer.kind() == DeviceKind::Cpu => true,
             Devices::Count(count @ 2..) if offer.kind() == DeviceKind::Tpu => {
@@ -115,6 +175,13 @@ pub fn nothing_but_the_truth(world: &World) {
                 run.state.variants[0].cases.iter().filter(|it| *it.case.id == index.to_string());
             assert_eq!(own.count(), usize::from(has_no_tests), "cases for file {index} itself");
             for (number, test) in file.tests.iter().enumerate().filter(|_| !has_no_tests) {
+                if file.quirk == Quirk::GrowsWithLease && number + 1 == file.tests.len() {
+                    let name = format!("{index}::{number}::0");
+                    let is_told = outcomes.contains_key(&(index, number))
+                        || run.notices.iter().any(|it| it.contains(&name));
+                    assert!(is_told || !run.seen.contains(&*name), "{name} was dropped in silence");
+                    continue;
+                }
                 let is_unmeetable =
                     matches!(test.need.devices, Devices::Count(count) if count > largest.max(1));
                 let expected = match test.act {

@@ -7,6 +7,8 @@ mod process;
 mod scenario;
 mod world;
 
+use std::time::Duration;
+
 use scenario::Scenario;
 
 fn seeds() -> std::ops::Range<u64> {
@@ -37,12 +39,17 @@ fn whatever_breaks_every_test_ends_with_one_outcome() {
 }
 
 #[test]
+fn retries_find_broken_devices_and_spare_the_others() {
+    simulate(Scenario::with_retries, checks::the_blame_is_fair);
+}
+
+#[test]
 fn a_large_file_spreads_and_small_ones_are_imported_once() {
-    let world = world::World::run(Scenario::uniform(1, 400));
+    let world = world::World::run(Scenario::uniform(1, 400, Duration::from_secs(1)));
     assert!(world.now.as_secs_f64() < 400.0 / 4.0 * 1.1, "took {:?}", world.now);
     assert!(world.imports <= 4);
 
-    let world = world::World::run(Scenario::uniform(200, 2));
+    let world = world::World::run(Scenario::uniform(200, 2, Duration::from_secs(1)));
     assert!(world.now.as_secs_f64() < 400.0 / 4.0 * 1.2, "took {:?}", world.now);
     assert!(world.imports <= 204, "{} imports", world.imports);
 }

@@ -12,6 +12,9 @@ pub struct Process {
     pub host: usize,
     pub lease: Lease,
     pub doing: Doing,
+    /// Whether the test that it is running will fail, whatever it usually does.
+    pub is_doomed: bool,
+    spoiled_files: Vec<usize>,
     orders: VecDeque<Order>,
     imported: BTreeSet<usize>,
     shard: Option<Shard>,
@@ -39,17 +42,19 @@ pub fn file_index(key: &str) -> usize {
 }
 
 fn report(outcome: Outcome, duration: Duration) -> Report {
-    Report { outcome, duration, detail: None }
+    Report { outcome, duration, detail: None, wants_more_devices: outcome == Outcome::Skipped }
 }
 
 impl Process {
-    pub fn new(id: ProcessRef, host: usize, lease: Lease) -> Self {
+    pub fn new(id: ProcessRef, host: usize, Start { lease, spoiled_files, .. }: Start) -> Self {
         let (orders, imported) = Default::default();
         Self {
             id,
             host,
             lease,
             doing: Doing::Starting,
+            is_doomed: false,
+            spoiled_files: spoiled_files.iter().map(|key| file_index(key)).collect(),
             orders,
             imported,
             shard: None,
@@ -66,7 +71,10 @@ impl Process {
                     .map_or(0, |it| it.drain(it.len().saturating_sub(count as usize)..).count());
                 news.push(News::Recalled { count: taken as u32 });
             }
-            Order::Abort => news.push(self.end(None)),
+            Order::Abort => news.push(News::Ended(End {
+                is_blameless: true,
+                ..self.last_words(Some("was interrupted"))
+            })),
             Order::Finish => self.finish(),
             Order::Proceed => self.awaits_go_ahead = false,
             Order::Start(_) => panic!("started twice"),
@@ -85,9 +93,13 @@ impl Process {
     }
 
     pub fn end(&self, fault: Option<&str>) -> News {
+        News::Ended(self.last_words(fault))
+    }
+
+    fn last_words(&self, fault: Option<&str>) -> End {
         let in_test =
             matches!(self.doing, Doing::Testing { .. } | Doing::Exiting { in_test: true });
-        News::Ended(End { fault: fault.map(|why| Box::new(Detail::saying(why))), in_test })
+        End { fault: fault.map(|why| Box::new(Detail::saying(why))), in_test, ..End::default() }
     }
 
     /// Takes up whatever is next, if it is doing nothing. Returns how long that will take.
@@ -135,6 +147,20 @@ impl Process {
     pub fn complete(&mut self, suite: &Suite, news: &mut Vec<News>) {
         match self.doing {
             Doing::Starting => {
+                let crashes = |index: &usize| {
+                    suite.files[*index].quirk == Quirk::CrashesAtImport
+                        && !self.spoiled_files.contains(index)
+                };
+                if let Some(file) = (0..suite.files.len())
+                    .find(crashes)
+                    .filter(|_| suite.settings.whole_because.is_some())
+                {
+                    let spoiled_file = Some(file.to_string().into());
+                    return news.push(News::Ended(End {
+                        spoiled_file,
+                        ..self.last_words(Some("crashed"))
+                    }));
+                }
                 let files_digest = self.list(suite).len().to_string();
                 news.push(News::Ready(Box::new(Ready {
                     settings: suite.settings.clone(),
@@ -152,7 +178,9 @@ impl Process {
             Doing::Testing { file, test } => {
                 let test = &suite.files[file].tests[test];
                 let outcome = match test.act {
-                    Act::Pass => Outcome::Passed,
+                    _ if self.is_doomed => Outcome::Failed,
+                    Act::SkipsOnOneDevice if self.lease.devices.len() == 1 => Outcome::Skipped,
+                    Act::Pass | Act::FailsFirstTime | Act::SkipsOnOneDevice => Outcome::Passed,
                     Act::Fail => Outcome::Failed,
                     Act::Crash | Act::KillHost => return news.push(self.end(Some("crashed"))),
                     Act::CallExit => {
@@ -201,7 +229,7 @@ impl Process {
         let problem = |outcome| Problem {
             id: index.to_string().into(),
             report: report(outcome, Duration::ZERO),
-            may_depend_on_lease: true,
+            certainty: Certainty::MayDependOnLease,
         };
         let mut findings = Findings::default();
         match file.quirk {
@@ -223,8 +251,11 @@ impl Process {
                 }));
             }
         }
+        if file.quirk == Quirk::GrowsWithLease && self.lease.devices.len() < 3 {
+            findings.tests.pop();
+        }
         self.imported.insert(index);
         news.push(News::Found(findings));
-        Collection::Done { deselected: 0, duration: file.import_time }
+        Collection::Done { deselected: 0, names_larger_need: false, duration: file.import_time }
     }
 }

@@ -16,6 +16,8 @@ pub struct Scenario {
     pub mishaps: Vec<(Duration, Mishap)>,
     /// The chance that a process fails to start.
     pub bad_starts: f64,
+    /// A device of the first host on which every test fails.
+    pub bad_device: Option<u32>,
 }
 
 pub struct Suite {
@@ -39,6 +41,8 @@ pub enum Quirk {
     Unimportable,
     CrashesAtImport,
     MissingOnFirstHost,
+    /// Its last test is only defined on three devices or more.
+    GrowsWithLease,
 }
 
 pub struct Test {
@@ -52,6 +56,8 @@ pub struct Test {
 pub enum Act {
     Pass,
     Fail,
+    FailsFirstTime,
+    SkipsOnOneDevice,
     Crash,
     CallExit,
     KillHost,
@@ -63,6 +69,13 @@ pub enum Mishap {
     /// The host stops answering, and is given up much later.
     FreezeHost(usize),
     KillSomeProcess,
+    /// The worker finds a device held by someone else, perhaps for good.
+    BusyDevice {
+        host: usize,
+        frees: bool,
+    },
+    FreeDevice(usize),
+    FaultyDevice(usize),
     Cancel,
 }
 
@@ -83,18 +96,18 @@ fn host(name: usize, kind: DeviceKind, count: u32, per_device: u32) -> Offer {
 
 fn spec(min_workers: usize) -> RunSpec {
     let worker_wait = Duration::from_secs(60);
-    RunSpec { variants: vec![VariantSpec::default()], min_workers: min_workers as u32, worker_wait }
+    RunSpec {
+        variants: vec![VariantSpec::default()],
+        min_workers: min_workers as u32,
+        worker_wait,
+        run_timeout: None,
+    }
 }
 
 impl Scenario {
-    /// Tests of one second on one host of four devices.
-    pub fn uniform(files: usize, tests: usize) -> Self {
-        let test = |_| Test {
-            need: Need::ONE_DEVICE,
-            time: Duration::from_secs(1),
-            act: Act::Pass,
-            affinity: None,
-        };
+    /// Equal tests on one host of four devices.
+    pub fn uniform(files: usize, tests: usize, time: Duration) -> Self {
+        let test = |_| Test { need: Need::ONE_DEVICE, time, act: Act::Pass, affinity: None };
         let file = |_| File {
             tests: (0..tests).map(test).collect(),
             quirk: Quirk::None,
@@ -110,12 +123,31 @@ impl Scenario {
             }],
             mishaps: Vec::new(),
             bad_starts: 0.0,
+            bad_device: None,
         }
     }
 
     pub fn calm(seed: u64) -> Self {
         use Quirk::*;
-        Self::random(seed, &[RandomIds, SkipsOnOneDevice, SetsJaxUp, Unimportable], &[Act::Fail])
+        let quirks = [RandomIds, SkipsOnOneDevice, SetsJaxUp, Unimportable, GrowsWithLease];
+        Self::random(seed, &quirks, &[Act::Fail])
+    }
+
+    /// Retries on one host of four devices, one of them broken in every other seed.
+    pub fn with_retries(seed: u64) -> Self {
+        let mut it = Self::uniform(6, 8, Duration::from_millis(100));
+        it.rng = SmallRng::seed_from_u64(seed);
+        it.bad_device = seed.is_multiple_of(2).then(|| it.rng.random_range(0..4));
+        let (suite, rng) = (&mut it.suites[0], &mut it.rng);
+        suite.spec.variants[0].policy.retries = rng.random_range(1..=2);
+        // Whole files of failing or flaky tests look most like a broken device.
+        for file in suite.files.iter_mut().filter(|_| seed % 4 != 0) {
+            let usual = pick(rng, Act::Pass, 0.4, &[Act::Fail, Act::FailsFirstTime, Act::Crash]);
+            file.tests
+                .iter_mut()
+                .for_each(|test| test.act = pick(rng, usual, 0.2, &[Act::Pass, Act::Fail]));
+        }
+        it
     }
 
     pub fn stormy(seed: u64) -> Self {
@@ -131,7 +163,7 @@ impl Scenario {
         let acts: &[Act] = match seed % 4 {
             0 => &[],
             1 => &[Act::Fail, Act::Crash, Act::Crash, Act::CallExit, Act::KillHost],
-            _ => &[Act::Fail, Act::Crash],
+            _ => &[Act::Fail, Act::Crash, Act::FailsFirstTime, Act::SkipsOnOneDevice],
         };
         let mut it =
             Self::random(seed, if seed.is_multiple_of(4) { &quirks[..3] } else { &quirks }, acts);
@@ -143,6 +175,8 @@ impl Scenario {
                 Mishap::LoseHost(host),
                 Mishap::FreezeHost(host),
                 Mishap::Cancel,
+                Mishap::BusyDevice { host, frees: rng.random() },
+                Mishap::FaultyDevice(host),
             ];
             it.mishaps.push((millis(rng, 8000), pick(rng, Mishap::KillSomeProcess, 0.5, &rare)));
         }
@@ -154,8 +188,16 @@ impl Scenario {
         }
         for suite in &mut it.suites {
             suite.settings.maxfail = pick(rng, 0, 0.2, &[1, 3]);
+            suite.spec.run_timeout = rng.random_bool(0.05).then(|| millis(rng, 9000));
+            suite.spec.variants[0].policy = Policy {
+                retries: pick(rng, 0, 0.5, &[1, 2]),
+                fail_on_flaky: rng.random(),
+                escalate_skips: rng.random(),
+                isolate_files: rng.random_bool(0.1),
+            };
             suite.settings.max_processes = pick(rng, 0, 0.1, &[1, 2]);
         }
+        it.bad_device = rng.random_bool(0.2).then_some(0);
         it.bad_starts = pick(rng, 0.0, 0.2, &[0.1, 0.5, 1.0]);
         it
     }
@@ -178,7 +220,14 @@ impl Scenario {
         let suites = (0..pick(rng, 1, 0.2, &[2, 3]))
             .map(|_| Suite::random(rng, hosts.len(), quirks, acts))
             .collect();
-        Self { rng: generator, hosts, suites, mishaps: Vec::new(), bad_starts: 0.0 }
+        Self {
+            rng: generator,
+            hosts,
+            suites,
+            mishaps: Vec::new(),
+            bad_starts: 0.0,
+            bad_device: None,
+        }
     }
 }
 
@@ -214,7 +263,9 @@ impl Suite {
             let tests = (0..count).map(test).collect();
             // Random IDs tie tests to the process that found them, which a group cannot promise.
             let quirk = pick(rng, Quirk::None, 0.25, quirks);
-            let quirk = if quirk == Quirk::RandomIds && (is_whole || is_grouped) {
+            let quirk = if (quirk == Quirk::RandomIds && (is_whole || is_grouped))
+                || (quirk == Quirk::GrowsWithLease && count == 0)
+            {
                 Quirk::None
             } else {
                 quirk

@@ -1,6 +1,7 @@
 //! The scheduler, its workers and the network between them, in simulated time.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 use std::time::Duration;
 
 use chipherd_model::*;
@@ -30,6 +31,9 @@ pub struct World {
 pub struct Run {
     pub state: RunState,
     pub attempts: Vec<Attempt>,
+    pub notices: Vec<String>,
+    /// The IDs that some import has shown to the scheduler.
+    pub seen: BTreeSet<Arc<str>>,
     /// What really ran.
     pub executions: Vec<Execution>,
 }
@@ -40,11 +44,13 @@ pub struct Execution {
     pub process: ProcessRef,
     pub host: usize,
     pub lease: Lease,
+    pub is_doomed: bool,
 }
 
 #[derive(Clone, Default)]
 struct Host {
     is_silent: bool,
+    is_first_device_out: bool,
     /// When the latest message in each direction arrives. None overtakes another.
     inbound: Duration,
     outbound: Duration,
@@ -131,6 +137,7 @@ impl World {
         run.state.apply(&event);
         match event.what {
             RunEvent::Variant(_, VariantEvent::Attempted(attempt)) => run.attempts.push(attempt),
+            RunEvent::Variant(_, VariantEvent::Notice(text)) => run.notices.push(text),
             RunEvent::Variant(_, VariantEvent::Configured(_)) => {
                 self.schedule(self.now + Duration::from_millis(9), Step::Confirm(id))
             }
@@ -151,7 +158,7 @@ impl World {
                 );
             }
             Step::Command(host, Command { to, order }) if self.is_reachable(host) => match order {
-                Order::Start(start) => self.start(host, to, start.lease),
+                Order::Start(start) => self.start(host, to, start),
                 order => self.drive(to, |process, _, news| process.obey(order, news)),
             },
             Step::Join(_) | Step::Command(..) => {}
@@ -165,8 +172,16 @@ impl World {
         }
     }
 
-    fn start(&mut self, host: usize, id: ProcessRef, lease: Lease) {
-        assert!(self.processes.insert(id, Process::new(id, host, lease)).is_none());
+    fn start(&mut self, host: usize, id: ProcessRef, start: Start) {
+        if self.hosts[host].is_first_device_out && start.lease.devices.contains(&0) {
+            let end = End {
+                fault: Some(Detail::saying("refused").into()),
+                is_blameless: true,
+                ..End::default()
+            };
+            return self.send(host, Update::Process(id, News::Ended(end)));
+        }
+        assert!(self.processes.insert(id, Process::new(id, host, start)).is_none());
         crate::checks::nothing_is_over_leased(self, host);
         let at = self.now + Duration::from_millis(300) + millis(&mut self.scenario.rng, 300);
         self.schedule(at, Step::Complete(id));
@@ -207,12 +222,38 @@ impl World {
                     self.drive(id, |process, _, news| news.push(process.end(Some("was killed"))));
                 }
             }
+            Mishap::BusyDevice { host, frees } => {
+                self.trouble_first_device(host, Some(Trouble::Busy("is held".into())));
+                if frees {
+                    self.schedule(
+                        self.now + Duration::from_secs(5),
+                        Step::Mishap(Mishap::FreeDevice(host)),
+                    );
+                }
+            }
+            Mishap::FreeDevice(host) => self.trouble_first_device(host, None),
+            Mishap::FaultyDevice(host) => {
+                self.trouble_first_device(host, Some(Trouble::Faulty("is lost".into())))
+            }
             Mishap::Cancel => self.scheduler.cancel(
                 self.now,
                 RunId(0),
                 &Stop::new(StopCause::Interrupted, "cancelled"),
             ),
         }
+    }
+
+    fn trouble_first_device(&mut self, host: usize, trouble: Option<Trouble>) {
+        if self.is_reachable(host) && self.now > self.scenario.hosts[host].0 {
+            self.hosts[host].is_first_device_out = trouble.is_some();
+            self.send(host, Update::Device(0, trouble));
+        }
+    }
+
+    fn send(&mut self, host: usize, update: Update) {
+        let at = self.hosts[host].outbound.max(self.now + millis(&mut self.scenario.rng, 20));
+        self.hosts[host].outbound = at;
+        self.schedule(at, Step::Update(host, update));
     }
 
     /// Lets a process react to something, take up its next task, and tell the coordinator.
@@ -231,19 +272,37 @@ impl World {
             match process.doing {
                 Doing::Importing(_) => self.imports += 1,
                 Doing::Testing { file, test } => {
-                    let execution =
-                        Execution { file, test, process: id, host, lease: process.lease.clone() };
+                    let mut earlier = self.runs[id.run.0 as usize].executions.iter();
+                    let is_first = !earlier.any(|it| (it.file, it.test) == (file, test));
+                    let is_on_bad = host == 0
+                        && self
+                            .scenario
+                            .bad_device
+                            .is_some_and(|it| process.lease.devices.contains(&it));
+                    process.is_doomed = is_on_bad
+                        || (is_first && suite.files[file].tests[test].act == Act::FailsFirstTime);
+                    let execution = Execution {
+                        file,
+                        test,
+                        process: id,
+                        host,
+                        lease: process.lease.clone(),
+                        is_doomed: process.is_doomed,
+                    };
                     self.runs[id.run.0 as usize].executions.push(execution);
                 }
                 _ => {}
             }
             self.schedule(self.now + time, Step::Complete(id));
         }
-        for news in news {
-            let at = self.hosts[host].outbound.max(self.now + millis(&mut self.scenario.rng, 20));
-            self.hosts[host].outbound = at;
-            self.schedule(at, Step::Update(host, Update { from: id, news }));
+        for news in &news {
+            if let News::Found(findings) = news {
+                self.runs[id.run.0 as usize]
+                    .seen
+                    .extend(findings.tests.iter().map(|test| test.id.clone()));
+            }
         }
+        news.into_iter().for_each(|news| self.send(host, Update::Process(id, news)));
     }
 }
 

@@ -8,9 +8,11 @@ Tests patch `os`, `json`, `time`, `socket` and `open`, and some patchers also se
 for the originals. So all that is used later is bound early, and kept on an instance.
 """
 
+import faulthandler
 import functools
 import json
 import os
+import signal
 import socket
 import time
 from collections.abc import Callable, Iterable, Iterator
@@ -33,6 +35,9 @@ class Channel:
         self.clock: Callable[[], int] = functools.partial(
             time.clock_gettime_ns, time.CLOCK_MONOTONIC
         )
+        # The worker asks for the stacks with this signal, at any time after we have connected.
+        self.stacks = os.open(f"{folder}/stacks", os.O_WRONLY | os.O_APPEND | os.O_CREAT)
+        faulthandler.register(signal.SIGPWR, self.stacks)
         connection = socket.socket(socket.AF_UNIX)
         connection.setblocking(True)
         connection.connect(f"{folder}/socket")

@@ -1,16 +1,20 @@
 """Finds the test files without importing them, and then imports each when it is asked for."""
 
 import collections
+import json
+import os
 from collections.abc import Generator, Sequence
+from pathlib import Path
 from typing import Any
 
 import pytest
 
 from . import internals, jax_state
 from .channel import Channel, Message
-from .files import Files, TestFile, enclosing_file
+from .files import Files, TestFile, enclosing_file, source
 from .import_context import ImportContext
-from .needs import BadMarker, affinity_of, need_of
+from .needs import BadMarker, affinity_of, names_larger_need, need_of, skip_reason
+from .options import RunOptions
 from .outcome import collection_report, error_report
 from .text import bounded_id
 from .whole import reason_to_collect_whole
@@ -21,12 +25,18 @@ SLOW_HOOK_FILES = 3
 
 
 class Collection:
-    def __init__(self, config: pytest.Config, channel: Channel, mode: str, dist: str) -> None:
-        self._config, self._channel, self._mode, self._dist = config, channel, mode, dist
+    def __init__(
+        self, config: pytest.Config, channel: Channel, mode: str, options: RunOptions
+    ) -> None:
+        self._config, self._channel, self._mode, self._dist = config, channel, mode, options.dist
         self.files = Files(config.invocation_params.dir)
         self.whole_because: str | None = None
         self._batches: dict[pytest.Item, int] = {}
+        # Stepwise hides the tests before its place, and with them their needs.
+        self._suspects_all = mode == "whole" or options.is_stepwise
         self._slow_hooks = 0
+        self._is_starting = True
+        self._spoiled = set(json.loads(Path(channel.folder, "spoiled").read_bytes()))
         self._jax_started_before_files = False
 
     @pytest.hookimpl(hookwrapper=True, trylast=True)
@@ -39,6 +49,7 @@ class Collection:
         else:
             with internals.deferring(session, self._defer):
                 yield
+        self._is_starting = False
         self._context = ImportContext(self._config)
         self._jax_started_before_files = jax_state.backend() is not None
 
@@ -59,7 +70,13 @@ class Collection:
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_make_collect_report(self, collector: pytest.Collector) -> Generator[None, Any, None]:
+        # The worker knows which file it has asked for, but not which are imported at the start.
+        is_early = self._is_starting and enclosing_file(collector) is collector
+        if is_early:
+            self._channel.send("importing", self.files.of(collector).key, urgent=False)
         outcome = yield
+        if is_early:
+            self._channel.send("importing", None, urgent=False)
         if outcome.excinfo is not None:
             return
         report: pytest.CollectReport = outcome.get_result()
@@ -67,23 +84,45 @@ class Collection:
         if is_in_file or not report.passed:
             file = self.files.of(collector)
             if not report.passed:
-                file.problems.append(
-                    {
-                        "id": bounded_id(report.nodeid or file.key),
-                        "report": collection_report(report),
-                        "may_depend_on_lease": _may_depend_on_lease(report, is_in_file),
-                    }
-                )
+                name, certainty = report.nodeid or file.key, _certainty(report, is_in_file)
+                file.problems.append(_problem(name, collection_report(report), certainty))
         if isinstance(collector, pytest.Session):
-            # A node ID in a file that skipped or failed here may be found on a larger lease.
-            internals.forgive_unfound_args(collector, self.files.has_problem)
+            internals.forgive_unfound_args(collector, self._may_be_on_another_lease)
+
+    def _may_be_on_another_lease(self, node_id: str) -> bool:
+        """Called for an ID that is not found here. If so, the file keeps word of it."""
+        path, _, names = node_id.partition("::")
+        around = filter(None, map(self.files.at, (Path(path), *Path(path).parents)))
+        problems = [it for file in around for it in file.problems if not it.get("is_unfound")]
+        if any(
+            it["certainty"] != "definite" or it["report"]["outcome"] == "error" for it in problems
+        ):
+            return True
+        file, text = self.files.at(Path(path)), source(Path(path))
+        is_larger_lease = "," in os.environ.get("CHIPHERD_DEVICES", "")
+        is_plausible = names.partition("[")[0].rpartition("::")[2].encode(errors="replace") in text
+        if file is None or not (is_larger_lease or (is_plausible and names_larger_need(text))):
+            return False
+        certainty = "only_confirms" if is_larger_lease else "may_depend_on_lease"
+        report = error_report(f"not found: {file.key}::{names}")
+        file.problems.append(
+            _problem(f"{file.key}::{names}", report, certainty) | {"is_unfound": True}
+        )
+        return True
+
+    @pytest.hookimpl(specname="pytest_make_collect_report", tryfirst=True)
+    def pytest_refuse_spoiled(self, collector: pytest.Collector) -> pytest.CollectReport | None:
+        if enclosing_file(collector) is collector and self.files.of(collector).key in self._spoiled:
+            why = "not imported: it has brought another test process down"
+            return pytest.CollectReport(collector.nodeid, "failed", why, [])
+        return None
 
     def pytest_deselected(self, items: Sequence[pytest.Item]) -> None:
         for item in items:
             self.files.of(item).deselected += 1
 
     def send_list(self) -> None:
-        for files in self._channel.chunks(self.files.describe()):
+        for files in self._channel.chunks(self.files.describe(self._suspects_all)):
             self._channel.send("files", {"files": files, "last": False}, urgent=False)
         self._channel.send("files", {"files": [], "last": True})
 
@@ -91,6 +130,11 @@ class Collection:
         """Imports a file, once. Returns False if it must be done in a fresh process instead."""
         if not file.deferred:
             return True
+        # pytest refuses the later of two such files, whichever processes they go to.
+        if self._config.getoption("importmode") != "importlib" and (
+            first := self.files.namesake_before(file)
+        ):
+            self.load(first)
         # A second `genitems` would lose tests silently, so the nodes are used up.
         nodes, file.deferred = file.deferred, []
         too_late = jax_state.backend() is not None and not self._jax_started_before_files
@@ -102,7 +146,7 @@ class Collection:
         file.items = items
         file.import_micros = (self._channel.clock() - start) // 1000
         has_failed = any(
-            problem["may_depend_on_lease"] and problem["report"]["outcome"] == "error"
+            problem["certainty"] != "definite" and problem["report"]["outcome"] == "error"
             for problem in file.problems
         )
         sets_jax_up = any(name.startswith(("JAX_", "XLA_")) for name in self._context.changed)
@@ -139,12 +183,12 @@ class Collection:
             try:
                 need = need_of(item)
             except BadMarker as error:
-                report = error_report(str(error))
-                problems.append({"id": test_id, "report": report, "may_depend_on_lease": False})
+                problems.append(_problem(test_id, error_report(str(error)), "definite"))
                 continue
             details = {
                 "occurrence": seen[test_id],
                 "need": need,
+                "skip_reason": need and skip_reason(item),
                 "batch": self._batches.get(item),
                 "affinity": affinity_of(item, file.key, self._dist),
             }
@@ -160,9 +204,17 @@ class Collection:
             self._channel.send(kind, chunk, urgent=False)
 
 
-def _may_depend_on_lease(report: pytest.CollectReport, is_in_file: bool) -> bool:
+def _problem(name: str, report: Message, certainty: str) -> Message:
+    return {"id": bounded_id(name), "report": report, "certainty": certainty}
+
+
+def _certainty(report: pytest.CollectReport, is_in_file: bool) -> str:
     error = internals.collection_error(report)
-    if report.skipped:
-        return not str(error).startswith("could not import")  # `pytest.importorskip`
-    causes = (error, getattr(error, "__cause__", None))
-    return is_in_file and not any(isinstance(e, ModuleNotFoundError | SyntaxError) for e in causes)
+    # The first is what `pytest.importorskip` says.
+    is_definite = str(error).startswith(("could not import", "import file mismatch"))
+    if report.failed:
+        causes = (error, getattr(error, "__cause__", None))
+        is_definite |= not is_in_file or any(
+            isinstance(it, ModuleNotFoundError | SyntaxError) for it in causes
+        )
+    return "definite" if is_definite else "may_depend_on_lease"

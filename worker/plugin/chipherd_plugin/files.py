@@ -1,5 +1,7 @@
 """The test files that pytest found, under names that are the same on every host."""
 
+import functools
+import itertools
 import os
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -8,7 +10,7 @@ import pytest
 
 from .channel import Message
 from .internals import Node
-from .needs import names_larger_need
+from .needs import names_larger_need, parametrizes_larger_need
 from .text import bounded_id, checksum
 
 #: Larger files are not searched for markers.
@@ -35,6 +37,7 @@ class Files:
         self._folder = folder
         self._by_path: dict[Path, TestFile] = {}
         self._by_key: dict[str, TestFile] = {}
+        self._by_name: dict[str, list[TestFile]] = {}
 
     def of(self, node: Node) -> TestFile:
         """By path, since under `--pyargs` the path in a node ID can be empty."""
@@ -42,15 +45,22 @@ class Files:
         if owner.path not in self._by_path:
             file = TestFile(self._key(owner.path), owner.path, owner)
             self._by_path[owner.path] = self._by_key.setdefault(file.key, file)
+            self._by_name.setdefault(owner.path.name, []).append(self._by_path[owner.path])
         return self._by_path[owner.path]
 
     def get(self, key: str) -> TestFile | None:
         return self._by_key.get(key)
 
-    def has_problem(self, path: str) -> bool:
-        """Whether collecting this path, or a folder above it, went wrong."""
-        files = map(self._by_path.get, (Path(path), *Path(path).parents))
-        return any(file and file.problems for file in files)
+    def at(self, path: Path) -> TestFile | None:
+        return self._by_path.get(path)
+
+    def namesake_before(self, file: TestFile) -> TestFile | None:
+        """The first file, if it is another, that Python would import under the same name."""
+        alike = self._by_name[file.path.name]
+        if len(alike) < 2 or file.path.suffix != ".py":
+            return None
+        first = next(other for other in alike if _package(other.path) == _package(file.path))
+        return None if first is file else first
 
     def is_folder(self, key: str) -> bool:
         return (self._folder / key).is_dir()
@@ -61,22 +71,27 @@ class Files:
     def digest(self) -> str:
         return checksum("\0".join(sorted(self._by_key)))
 
-    def describe(self) -> list[Message]:
-        return [self._describe(file) for file in self._by_key.values()]
+    def describe(self, suspect_all: bool) -> list[Message]:
+        """`suspect_all` says that a larger lease may see more tests in any file."""
 
-    def _describe(self, file: TestFile) -> Message:
-        try:
-            with file.path.open("rb") as source:
-                text = source.read(MAX_SOURCE_BYTES)
-        except OSError:
-            text = b""
+        @functools.cache
+        def is_suspect(folder: Path) -> bool:
+            above = folder.parent != folder and is_suspect(folder.parent)
+            return suspect_all or above or parametrizes_larger_need(source(folder / "conftest.py"))
+
+        return [
+            self._describe(file, is_suspect(file.path.parent)) for file in self._by_key.values()
+        ]
+
+    def _describe(self, file: TestFile, is_suspect: bool) -> Message:
+        text = source(file.path)
         return {
             "key": file.key,
             "path": self._shown(file.path),
             "node_id": bounded_id(file.node.nodeid or file.key),
             # Larger goes first, and a problem that is known already should be seen at once.
             "size": MAX_SOURCE_BYTES + 1 if file.problems else len(text),
-            "names_larger_need": names_larger_need(text),
+            "names_larger_need": is_suspect or names_larger_need(text),
         }
 
     def _shown(self, path: Path) -> str:
@@ -89,6 +104,20 @@ class Files:
                 key = f"<installed>/{key.rpartition(installed + os.sep)[2]}"
         # It must come back from the worker as it was sent.
         return key.encode(errors="backslashreplace").decode()
+
+
+def source(path: Path) -> bytes:
+    try:
+        with path.open("rb") as file:
+            return file.read(MAX_SOURCE_BYTES)
+    except OSError:
+        return b""
+
+
+@functools.cache
+def _package(path: Path) -> list[str]:
+    packages = itertools.takewhile(lambda folder: (folder / "__init__.py").exists(), path.parents)
+    return [folder.name for folder in packages]
 
 
 def enclosing_file(node: Node) -> pytest.File | None:

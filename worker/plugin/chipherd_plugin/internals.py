@@ -1,4 +1,4 @@
-"""Every use of pytest's private parts. The tests run it on each supported version."""
+"""Where the plugin reaches into pytest's private objects. Tested on each supported version."""
 
 import contextlib
 import os
@@ -41,9 +41,14 @@ def expand(session: pytest.Session, node: Node) -> list[pytest.Item]:
 
 
 def forgive_unfound_args(session: pytest.Session, forgive: Callable[[str], bool]) -> None:
-    """Keeps pytest from calling a node ID a usage error, given the path in it."""
+    """Keeps pytest from calling these node IDs a usage error."""
     unfound = cast(Any, session)._notfound
-    unfound[:] = [entry for entry in unfound if not forgive(entry[0].partition("::")[0])]
+    unfound[:] = [entry for entry in unfound if not forgive(entry[0])]
+
+
+def module_of(node: Node) -> object:
+    """A file's module, if it has been imported."""
+    return getattr(node, "_obj", None)
 
 
 def collection_error(report: pytest.CollectReport) -> BaseException | None:

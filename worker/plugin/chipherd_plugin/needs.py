@@ -26,6 +26,28 @@ def names_larger_need(source: bytes) -> bool:
     return _NAMES_LARGER_NEED.search(source) is not None
 
 
+def parametrizes_larger_need(conftest: bytes) -> bool:
+    """Only then can a conftest make marked tests that a small lease does not see."""
+    return b"marks=" in conftest and names_larger_need(conftest)
+
+
+def has_marker_alias(module: object) -> bool:
+    values = list(getattr(module, "__dict__", {}).values())
+    marks = (value.mark for value in values if type(value) is pytest.MarkDecorator)
+    return any(
+        mark.name == "multiaccelerator"
+        or (mark.name == "accelerators" and mark.args[:1] not in [(0,), (1,)])
+        for mark in marks
+    )
+
+
+def skip_reason(item: pytest.Item) -> str | None:
+    mark = item.get_closest_marker("skip")
+    return mark and str(
+        mark.args[0] if mark.args else mark.kwargs.get("reason", "unconditional skip")
+    )
+
+
 def need_of(item: pytest.Item) -> Message | None:
     """The closest marker wins. `None` is the default need."""
     for mark in item.iter_markers():

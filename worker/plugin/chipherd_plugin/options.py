@@ -15,6 +15,7 @@ REFUSED = {
     "looponfail": "--looponfail",
     "setuponly": "--setup-only",
     "setupplan": "--setup-plan",
+    "setupshow": "--setup-show",
     "showfixtures": "--fixtures",
     "show_fixtures_per_test": "--fixtures-per-test",
     "markers": "--markers",
@@ -107,6 +108,17 @@ def settings(config: pytest.Config, options: RunOptions, whole_because: str | No
     }
 
 
+def caveats(config: pytest.Config) -> Iterator[str]:
+    """What the suite asks for and will not get as it would from pytest."""
+    if getattr(config.option, "cov_source", None):
+        yield "coverage is measured, reported and judged for each process apart, and not combined"
+    for hook in config.hook.pytest_runtestloop.get_hookimpls():
+        package = str(getattr(hook.function, "__module__", "")).partition(".")[0]
+        is_wrapper = hook.hookwrapper or getattr(hook, "wrapper", False)
+        if not is_wrapper and package not in ("_pytest", "chipherd_plugin"):
+            yield f"the pytest_runtestloop hook of {package} is not called: chipherd runs the tests"
+
+
 def _expand(path: str) -> str:
     return os.path.expanduser(os.path.expandvars(path))
 
@@ -114,6 +126,10 @@ def _expand(path: str) -> str:
 def _cache_dir(config: pytest.Config) -> str:
     path = os.path.join(config.rootpath, _expand(config.getini("cache_dir")))
     return os.path.relpath(path, config.invocation_params.dir)
+
+
+def _is_once_only(arg: str) -> bool:
+    return arg.startswith("@") or arg.removesuffix("-skip").removesuffix("-reset") in _ONCE_ONLY
 
 
 def _repeat_args(config: pytest.Config) -> Iterator[str]:
@@ -124,5 +140,5 @@ def _repeat_args(config: pytest.Config) -> Iterator[str]:
             paths.remove(arg)
         elif arg in _REPORT_FLAGS:
             next(args, None)
-        elif arg not in _ONCE_ONLY and arg.partition("=")[0] not in _REPORT_FLAGS:
+        elif not _is_once_only(arg) and arg.partition("=")[0] not in _REPORT_FLAGS:
             yield arg

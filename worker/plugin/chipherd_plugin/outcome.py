@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import pytest
 
 from .channel import Message
+from .skips import is_for_want_of_devices
 from .text import MAX_MESSAGE, clip
 
 #: Worst first. A skipped subtest makes its test skipped, as it does in pytest's JUnit.
@@ -35,7 +36,12 @@ def test_report(reports: Sequence[pytest.TestReport], micros: int) -> Message:
         detail["stdout"] = clip("".join(report.capstdout for report in sources))
         detail["stderr"] = clip("".join(report.capstderr for report in sources))
         detail["log"] = clip("".join(report.caplog for report in sources))
-    return {"outcome": worst, "micros": micros, "detail": detail}
+    result: Message = {"outcome": worst, "micros": micros, "detail": detail}
+    if worst == "skipped" and is_for_want_of_devices(detail["message"]):
+        result["wants_more_devices"] = True
+    if worst == "xfailed" and (crash := getattr(relevant[0].longrepr, "reprcrash", None)):
+        result["expected_error"] = clip(str(crash.message))
+    return result
 
 
 def collection_report(report: pytest.CollectReport) -> Message:

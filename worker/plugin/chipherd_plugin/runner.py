@@ -8,8 +8,10 @@ from . import internals, jax_state
 from .channel import Channel, Message
 from .collection import Collection
 from .files import TestFile
+from .needs import has_marker_alias
 from .outcome import test_report
 from .text import MAX_MESSAGE, clip
+from .timeouts import marked_micros
 
 
 class Runner:
@@ -37,6 +39,7 @@ class Runner:
         # Here and not at the session's end, where an error is in no report and coverage is off.
         self._tear_down_for(None)
         self._check_backend()
+        self._channel.send("torn_down", urgent=False)
 
     def _collect(self, key: str) -> None:
         files = self._collection.files
@@ -44,12 +47,12 @@ class Runner:
         result: Message | str
         if file is None:
             # A folder is only listed where it could not be collected. Here it could.
-            result = {"done": {"deselected": 0, "micros": 0}} if files.is_folder(key) else "missing"
+            result = _done(None) if files.is_folder(key) else "missing"
         else:
             self._tear_down_for(self._beside(file))
             if self._collection.load(file):
                 self._items[key] = self._collection.send_tests(file)
-                result = {"done": {"deselected": file.deselected, "micros": file.import_micros}}
+                result = _done(file)
             else:
                 result = "needs_fresh_process"
         self._check_backend()
@@ -75,20 +78,22 @@ class Runner:
         session, channel = self._session, self._channel
         start = channel.clock()
         self._reports = []
+        if (micros := marked_micros(item)) is not None:
+            channel.send("timeout", micros, urgent=False)
         session.config.hook.pytest_runtest_protocol(item=item, nextitem=nextitem)
         report = test_report(self._reports, (channel.clock() - start) // 1000)
         self.tests_run += 1
         self._check_backend()
 
-        is_bad = report["outcome"] in ("failed", "error")
-        channel.send("attempted", report, urgent=is_bad)
+        waits = report["outcome"] in ("failed", "error") or "expected_error" in report
+        channel.send("attempted", report, urgent=waits)
         if session.shouldfail or session.shouldstop:
             cause = "session_failed" if session.shouldfail else {"exit": 2}
             reason = clip(str(session.shouldfail or session.shouldstop), MAX_MESSAGE)
             channel.send("stop", {"cause": cause, "message": reason})
             while channel.receive()["order"] != "finish":
                 pass
-        elif is_bad:
+        elif waits:
             channel.receive()  # The go-ahead, or the order to finish.
 
     def _check_backend(self) -> None:
@@ -114,6 +119,17 @@ class Runner:
             cause = "".join(traceback.format_exception_only(error)).strip()
             message = clip(f'failed on teardown with "{cause}"', MAX_MESSAGE)
             self._channel.send("fault", {"message": message, "text": clip(_traceback(error))})
+
+
+def _done(file: TestFile | None) -> Message:
+    return {
+        "done": {
+            "deselected": file.deselected if file else 0,
+            "micros": file.import_micros if file else 0,
+            "names_larger_need": file is not None
+            and has_marker_alias(internals.module_of(file.node)),
+        }
+    }
 
 
 def _traceback(error: BaseException) -> str:

@@ -2,7 +2,6 @@
 
 import faulthandler
 import io
-import os
 import signal
 from collections.abc import Generator
 from typing import Any
@@ -15,9 +14,7 @@ from .collection import Collection
 from .needs import MARKERS
 from .runner import Runner
 from .text import clip
-
-#: The worker asks for the stacks with a signal that no suite uses.
-DUMP_SIGNAL = signal.SIGPWR
+from .timeouts import TIMEOUT_MARKER, has_timeout_plugin
 
 
 class _Terminal(io.StringIO):
@@ -36,9 +33,9 @@ class TestProcess:
         self._runner: Runner | None = None
         #: What pytest will exit with if nothing goes wrong after the last test.
         self._expected_status: int | None = None
-        self._stacks = os.open(f"{launch.folder}/stacks", os.O_WRONLY | os.O_APPEND | os.O_CREAT)
+        self._stacks = channel.stacks
         self._write_stacks_on_crash()
-        faulthandler.register(DUMP_SIGNAL, self._stacks)
+        faulthandler.register(signal.SIGTERM, self._stacks, chain=True)
 
     def _write_stacks_on_crash(self) -> None:
         """pytest points the fault handler elsewhere when it starts, and again when it ends."""
@@ -46,8 +43,7 @@ class TestProcess:
 
     def take_over(self, config: pytest.Config) -> None:
         self._options = options.take_over(config, self._launch)
-        mode, dist = self._launch.collect, self._options.dist
-        self._collection = Collection(config, self._channel, mode, dist)
+        self._collection = Collection(config, self._channel, self._launch.collect, self._options)
         config.pluginmanager.register(self, "chipherd")
         config.pluginmanager.register(self._collection, "chipherd-collection")
 
@@ -55,6 +51,8 @@ class TestProcess:
     def pytest_configure(self, config: pytest.Config) -> None:
         for marker in MARKERS:
             config.addinivalue_line("markers", marker)
+        if not has_timeout_plugin(config):
+            config.addinivalue_line("markers", TIMEOUT_MARKER)
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_sessionstart(self, session: pytest.Session) -> None:
@@ -74,6 +72,8 @@ class TestProcess:
         }
         shows_output = getattr(config.option, "capture", "no") in ("no", "tee-sys")
         self._channel.send("ready", {"ready": ready, "shows_output": shows_output})
+        for caveat in options.caveats(config):
+            self._channel.send("notice", caveat)
         try:
             self._runner.serve()
         except pytest.UsageError as error:  # A bad `-k`, for one, is only noticed with a file.
@@ -120,7 +120,9 @@ class TestProcess:
         self._write_stacks_on_crash()
         if self._expected_status is None:
             return
-        if status not in (0, self._expected_status):
+        if self._expected_status == pytest.ExitCode.NO_TESTS_COLLECTED != status:
+            self._channel.send("status_if_empty", status % 256)
+        elif status not in (0, self._expected_status):
             message = f"the suite or a plugin set pytest's exit status to {status}"
             self._channel.send("fault", {"message": message, "text": message})
         self._channel.send("closed", status % 256)

@@ -8,6 +8,7 @@ use chipherd_model::{Device, DeviceKind};
 use nvml_wrapper::Nvml;
 use nvml_wrapper::error::NvmlError;
 
+use super::gpu_probe::GpuProbe;
 use super::host::Host;
 use super::{DeviceOptions, DiscoveryError, Survey};
 use crate::environment::Environment;
@@ -19,6 +20,7 @@ const PATIENCE: Duration = Duration::from_secs(30);
 
 /// What NVML says of the host.
 struct Inventory {
+    nvml: &'static Nvml,
     /// In NVML's order, which is the PCI bus's.
     gpus: Vec<Result<Gpu, NvmlError>>,
     versions: Vec<(String, String)>,
@@ -26,6 +28,8 @@ struct Inventory {
 
 #[derive(Clone, Debug, PartialEq)]
 struct Gpu {
+    /// In NVML, which does not list MIG instances.
+    index: Option<u32>,
     uuid: String,
     model: String,
     memory_bytes: u64,
@@ -75,7 +79,9 @@ pub fn discover(
     if let Some(mask) = inherited.get(MASK).filter(|_| visible.is_empty() && !gpus.is_empty()) {
         survey.notes.push(format!("{MASK}={mask:?} hides all {} GPUs", gpus.len()));
     }
-    for Gpu { uuid, model, memory_bytes } in visible {
+    let names = visible.iter().map(|gpu| (gpu.uuid.clone(), gpu.index)).collect();
+    survey.probe = Some(Box::new(GpuProbe::new(inventory.nvml, names, options.share_busy_gpus)));
+    for Gpu { uuid, model, memory_bytes, .. } in visible {
         survey.add(DeviceKind::Gpu, model, memory_bytes, uuid.clone(), uuid);
     }
     Ok(survey)
@@ -94,10 +100,11 @@ fn ask_patiently(library: PathBuf) -> Result<Result<Inventory, NvmlError>, Disco
 
 fn ask(library: PathBuf) -> Result<Inventory, NvmlError> {
     // Never dropped: that panics if the library lacks `nvmlShutdown`.
-    let nvml = std::mem::ManuallyDrop::new(Nvml::builder().lib_path(library.as_os_str()).init()?);
+    let nvml: &Nvml = Box::leak(Box::new(Nvml::builder().lib_path(library.as_os_str()).init()?));
     let describe = |index| {
         let device = nvml.device_by_index(index)?;
         Ok(Gpu {
+            index: Some(index),
             uuid: device.uuid()?,
             model: device.name().unwrap_or_else(|_| "NVIDIA GPU".to_owned()),
             memory_bytes: device.memory_info().map_or(0, |memory| memory.total),
@@ -108,7 +115,7 @@ fn ask(library: PathBuf) -> Result<Inventory, NvmlError> {
         .sys_cuda_driver_version()
         .map(|it| ("cuda".to_owned(), format!("{}.{}", it / 1000, it % 1000 / 10)));
     let gpus = (0..nvml.device_count()?).map(describe).collect();
-    Ok(Inventory { gpus, versions: driver.into_iter().chain(cuda).collect() })
+    Ok(Inventory { nvml, gpus, versions: driver.into_iter().chain(cuda).collect() })
 }
 
 /// NVML ignores the mask, so it is applied here as CUDA would: the list ends at its first invalid
@@ -131,7 +138,12 @@ fn apply_mask(gpus: &[Option<Gpu>], inherited: &Environment) -> Result<Vec<Gpu>,
                 gpu => gpu.cloned().flatten(),
             }
         } else if entry.starts_with("MIG-") {
-            Some(Gpu { uuid: entry.to_owned(), model: "MIG instance".to_owned(), memory_bytes: 0 })
+            Some(Gpu {
+                index: None,
+                uuid: entry.to_owned(),
+                model: "MIG instance".to_owned(),
+                memory_bytes: 0,
+            })
         } else {
             let mut matches =
                 working().filter(|gpu| entry.starts_with("GPU-") && gpu.uuid.starts_with(entry));
@@ -169,7 +181,7 @@ mod tests {
     use super::*;
 
     fn gpu(uuid: &str, model: &str) -> Option<Gpu> {
-        Some(Gpu { uuid: uuid.into(), model: model.into(), memory_bytes: 0 })
+        Some(Gpu { index: None, uuid: uuid.into(), model: model.into(), memory_bytes: 0 })
     }
 
     fn visible(gpus: &[Option<Gpu>], variables: &[(&str, &str)]) -> Result<String, String> {

@@ -30,3 +30,11 @@ impl Host {
 pub fn host_name() -> String {
     System::host_name().unwrap_or_else(|_| "localhost".to_owned())
 }
+
+/// `process 12 (python)`. In a container, a driver's numbers may be the host's, and have no name.
+pub fn describe_process(pid: u32) -> String {
+    match std::fs::read(format!("/proc/{pid}/comm")) {
+        Ok(name) => format!("process {pid} ({})", String::from_utf8_lossy(&name).trim()),
+        Err(_) => format!("process {pid}"),
+    }
+}

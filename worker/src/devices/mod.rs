@@ -3,17 +3,19 @@
 mod backend;
 mod cpu;
 mod gpu;
+mod gpu_probe;
 mod host;
 mod simulated;
+pub mod symptoms;
 mod tpu;
 
 use std::path::PathBuf;
 
-use chipherd_model::{Device, DeviceKind, ExpectedBackend, Offer, Start, text};
+use chipherd_model::{Device, DeviceKind, ExpectedBackend, Lease, Offer, Start, text};
 
 pub use self::backend::Backend;
 use self::host::Host;
-pub use self::host::host_name;
+pub use self::host::{describe_process, host_name};
 use crate::environment::Environment;
 
 #[derive(Clone, Debug, Default)]
@@ -26,6 +28,8 @@ pub struct DeviceOptions {
     /// Read `dev` and `sys` under this folder. NVML is then only loaded if it is named.
     pub sysroot: Option<PathBuf>,
     pub nvml_library: Option<PathBuf>,
+    /// Lease GPUs although other programs are using them.
+    pub share_busy_gpus: bool,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -37,6 +41,17 @@ pub enum DiscoveryError {
     Missing { kind: DeviceKind, findings: Vec<String> },
     #[error("on {}: {}", host_name(), .0)]
     Unusable(String),
+}
+
+/// For each device, what there is to say against it.
+pub type Findings = Vec<Option<String>>;
+
+/// Asks the system about one kind's devices. It may block for ever.
+pub trait Probe: Send + Sync {
+    /// Each finding completes "the device ...".
+    fn faults(&mut self) -> Findings;
+    /// Each finding names a process.
+    fn holders(&mut self) -> Findings;
 }
 
 /// What looking for one kind of device gave.
@@ -51,6 +66,7 @@ struct Survey {
     method: String,
     /// What was odd: hardware that is there and cannot be used, for one.
     notes: Vec<String>,
+    probe: Option<Box<dyn Probe>>,
 }
 
 /// One host's devices, as found when its worker started.
@@ -107,6 +123,25 @@ impl Hardware {
     pub fn offer(&self, name: String) -> Offer {
         let (devices, notes) = (self.survey.devices.clone(), self.survey.notes.clone());
         Offer { name, devices, per_device: self.per_device, cpu_slots: self.cpu_slots, notes }
+    }
+
+    pub(crate) fn take_probe(&mut self) -> Option<Box<dyn Probe>> {
+        self.survey.probe.take()
+    }
+
+    pub fn device_count(&self) -> usize {
+        self.survey.devices.len()
+    }
+
+    /// How much of the host a lease is, from 0 to 1.
+    pub(crate) fn fraction_held(&self, lease: &Lease) -> f64 {
+        match lease.devices.len() {
+            0 => 1.0 / f64::from(self.cpu_slots),
+            count => {
+                count as f64 * f64::from(lease.shares)
+                    / (self.device_count() as f64 * f64::from(self.per_device))
+            }
+        }
     }
 
     pub fn driver_versions(&self) -> &[(String, String)] {

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use chipherd_model::DeviceKind;
 
-use super::Survey;
+use super::{Findings, Probe, Survey, describe_process};
 use crate::environment::Environment;
 
 const GOOGLE: &str = "0x1ae0";
@@ -85,11 +85,19 @@ pub fn discover(root: &Path, inherited: &Environment) -> Survey {
     let is_visible =
         |number: &str| mask.is_none_or(|mask| mask.split(',').any(|it| it.trim() == number));
     let total = chips.len();
-    for (number, (_, slot, (name, gib))) in chips.into_iter().enumerate() {
+    let mut probe = NodeProbe(Vec::new());
+    for (number, (nodes, slot, (name, gib))) in chips.into_iter().enumerate() {
         if is_visible(&number.to_string()) {
             survey.add(DeviceKind::Tpu, format!("TPU {name}"), gib << 30, slot, number.to_string());
+            probe.0.push(
+                nodes
+                    .iter()
+                    .filter_map(|node| root.join(node.path()).canonicalize().ok())
+                    .collect(),
+            );
         }
     }
+    survey.probe = Some(Box::new(probe));
     if let Some(mask) = mask.filter(|_| survey.devices.len() < total) {
         survey
             .notes
@@ -140,6 +148,33 @@ fn list(folder: &Path) -> Vec<PathBuf> {
         fs::read_dir(folder).into_iter().flatten().flatten().map(|it| it.path()).collect();
     paths.sort();
     paths
+}
+
+/// Each chip's nodes.
+struct NodeProbe(Vec<Vec<PathBuf>>);
+
+impl Probe for NodeProbe {
+    /// A TPU tells nothing without being opened.
+    fn faults(&mut self) -> Findings {
+        Findings::new()
+    }
+
+    /// Other users' and other containers' processes are hidden, so finding none proves nothing.
+    fn holders(&mut self) -> Findings {
+        let mut holders = vec![None; self.0.len()];
+        for process in list(Path::new("/proc")) {
+            let Some(pid) = process.file_name().and_then(|name| name.to_str()?.parse().ok()) else {
+                continue;
+            };
+            for file in list(&process.join("fd")).iter().filter_map(|link| fs::read_link(link).ok())
+            {
+                if let Some(chip) = self.0.iter().position(|nodes| nodes.contains(&file)) {
+                    holders[chip] = Some(describe_process(pid));
+                }
+            }
+        }
+        holders
+    }
 }
 
 /// One chip gets the two variables that JAX's own CI uses; the whole host gets none.

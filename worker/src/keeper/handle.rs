@@ -8,7 +8,7 @@ use serde::Serialize;
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader, Lines};
 use tokio::process::{Child, ChildStderr, ChildStdin, ChildStdout, Command};
 
-use super::{Exit, Launch, Request, SUBCOMMAND, tree};
+use super::{Exit, Launch, Request, SUBCOMMAND, Word, tree};
 
 /// Dropping it makes the keeper kill its tree.
 pub struct Keeper {
@@ -16,7 +16,6 @@ pub struct Keeper {
     pid: Option<Pid>,
     requests: ChildStdin,
     reports: Lines<BufReader<ChildStdout>>,
-    exit: Option<Exit>,
 }
 
 impl Keeper {
@@ -33,8 +32,7 @@ impl Keeper {
             return Err(io::ErrorKind::BrokenPipe.into());
         };
         let pid = child.id().and_then(|id| Pid::from_raw(id as i32));
-        let mut keeper =
-            Self { child, pid, requests, reports: BufReader::new(reports).lines(), exit: None };
+        let mut keeper = Self { child, pid, requests, reports: BufReader::new(reports).lines() };
         keeper.send(launch).await?;
         Ok((keeper, output))
     }
@@ -43,23 +41,23 @@ impl Keeper {
         self.requests.write_all((serde_json::to_string(message)? + "\n").as_bytes()).await
     }
 
-    /// If the keeper has gone, [`Self::wait`] is about to say so.
+    /// If the keeper has gone, [`Self::word`] is about to say so.
     pub async fn request(&mut self, request: Request) {
         let _ = self.send(&request).await;
     }
 
-    /// Returns when the test process and all its descendants are gone. Safe to cancel.
-    pub async fn wait(&mut self) -> Exit {
-        if self.exit.is_none() {
-            let line = self.reports.next_line().await.ok().flatten();
-            let exit =
-                line.and_then(|line| serde_json::from_str(&line).ok()).unwrap_or(Exit::KeeperDied);
-            if exit == Exit::KeeperDied {
-                self.pid.into_iter().for_each(tree::kill_session);
-            }
-            self.exit = Some(exit);
-        }
+    /// Returns when the test process and all its descendants are gone, or will not go.
+    /// Safe to cancel.
+    pub async fn word(&mut self) -> Word {
+        let line = self.reports.next_line().await.ok().flatten();
+        line.and_then(|line| serde_json::from_str(&line).ok()).unwrap_or_else(|| {
+            self.pid.into_iter().for_each(tree::kill_session);
+            Exit::KeeperDied.into()
+        })
+    }
+
+    /// The keeper exits with the last of them, which is usually at once.
+    pub async fn wait_for_survivors(mut self) {
         let _ = self.child.wait().await;
-        self.exit.clone().unwrap_or(Exit::KeeperDied)
     }
 }

@@ -33,11 +33,25 @@ pub(crate) struct Launch {
 /// The further lines of the keeper's input.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub(crate) enum Request {
+    DumpStacks,
     Interrupt,
     Kill,
 }
 
-/// The keeper's one line of output, written when the whole tree is gone.
+/// The keeper's one line of output, written when the whole tree is gone, or will not go.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Word {
+    pub exit: Exit,
+    /// Processes that SIGKILL has not ended, as happens inside a driver. The keeper stays with them.
+    pub survivors: Vec<u32>,
+}
+
+impl From<Exit> for Word {
+    fn from(exit: Exit) -> Self {
+        Self { exit, survivors: Vec::new() }
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) enum Exit {
     Status(i32),

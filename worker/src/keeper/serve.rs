@@ -4,7 +4,7 @@ use std::io::{self, Write};
 use std::os::fd::AsFd;
 use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use rustix::io::Errno;
 use rustix::process::{self, Pid, Signal, WaitOptions};
@@ -12,10 +12,15 @@ use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::net::unix::pipe;
 use tokio::signal::unix::{SignalKind, signal};
 
-use super::{Exit, Launch, Request, tree};
+use super::{Exit, Launch, Request, Word, tree};
 
 /// How often the tree is searched again while something in it will not die.
 const SWEEP_INTERVAL: Duration = Duration::from_millis(50);
+/// How long the tree may take to die before the worker is told that it will not.
+const KILL_PATIENCE: Duration = Duration::from_secs(10);
+/// The plugin answers it by writing its stacks. No suite uses this signal.
+const DUMP_SIGNAL: Signal = Signal::POWER;
+const KILLED: Exit = Exit::Signal(9);
 
 /// Its standard input and output are pipes to the worker; its standard error is the test
 /// process's output. Needs a runtime on the main thread, which the test process's life is tied to.
@@ -33,30 +38,38 @@ pub async fn serve() -> io::Result<()> {
     let launch: Launch = serde_json::from_str(&lines.next_line().await?.unwrap_or_default())?;
     let child = match spawn(&launch) {
         Ok(child) => child,
-        Err(error) => return report(&Exit::NotStarted(error.to_string())),
+        Err(error) => return report(&Exit::NotStarted(error.to_string()).into()),
     };
 
-    let (mut exit, mut is_killing, mut is_orphaned) = (None, false, false);
+    let (mut exit, mut killing_since, mut is_orphaned, mut has_spoken) = (None, None, false, false);
     while reap(child, &mut exit) {
-        is_killing |= exit.is_some();
-        if is_killing {
-            tree::kill_descendants(process::getpid());
+        if exit.is_some() || killing_since.is_some() {
+            let survivors = tree::kill_descendants(process::getpid());
+            if killing_since.get_or_insert_with(Instant::now).elapsed() >= KILL_PATIENCE
+                && !has_spoken
+            {
+                has_spoken = true;
+                is_orphaned |=
+                    report(&Word { exit: exit.clone().unwrap_or(KILLED), survivors }).is_err();
+            }
         }
+        let pause = if has_spoken { SWEEP_INTERVAL * 20 } else { SWEEP_INTERVAL };
         tokio::select! {
             _ = child_events.recv() => {}
-            () = tokio::time::sleep(SWEEP_INTERVAL), if is_killing => {}
+            () = tokio::time::sleep(pause), if killing_since.is_some() => {}
             line = lines.next_line(), if !is_orphaned => {
-                match line.ok().flatten().and_then(|line| serde_json::from_str(&line).ok()) {
-                    // Once reaped, its number may be another process's.
+                let request = line.ok().flatten().and_then(|line| serde_json::from_str(&line).ok());
+                is_orphaned = request.is_none();
+                match request {
+                    // Once it has been reaped, its number may be another process's.
+                    Some(Request::DumpStacks) if exit.is_none() => tree::send(child, DUMP_SIGNAL),
                     Some(Request::Interrupt) if exit.is_none() => tree::send(child, Signal::INT),
-                    Some(_) => is_killing = true,
-                    None => (is_killing, is_orphaned) = (true, true),
+                    _ => killing_since = killing_since.or(Some(Instant::now())),
                 }
             }
         }
     }
-    let reported = report(&exit.unwrap_or(Exit::KeeperDied));
-    if is_orphaned || reported.is_err() {
+    if is_orphaned || (!has_spoken && report(&exit.unwrap_or(KILLED).into()).is_err()) {
         std::fs::remove_dir_all(&launch.scratch)?;
     }
     Ok(())
@@ -97,6 +110,6 @@ fn reap(main: Pid, exit: &mut Option<Exit>) -> bool {
     }
 }
 
-fn report(exit: &Exit) -> io::Result<()> {
-    writeln!(io::stdout(), "{}", serde_json::to_string(exit)?)
+fn report(word: &Word) -> io::Result<()> {
+    writeln!(io::stdout(), "{}", serde_json::to_string(word)?)
 }

@@ -24,7 +24,7 @@ fn all_processes() -> Vec<Entry> {
 }
 
 /// Kills these processes and all below them, parents first.
-fn kill_from(all: &[Entry], is_root: impl Fn(&Entry) -> bool) {
+fn kill_from(all: &[Entry], is_root: impl Fn(&Entry) -> bool) -> Vec<u32> {
     let mut doomed: Vec<Pid> =
         all.iter().filter(|entry| is_root(entry)).map(|entry| entry.pid).collect();
     let mut next = 0;
@@ -36,10 +36,12 @@ fn kill_from(all: &[Entry], is_root: impl Fn(&Entry) -> bool) {
         );
         next += 1;
     }
+    doomed.iter().map(|pid| pid.as_raw_pid() as u32).collect()
 }
 
-pub fn kill_descendants(ancestor: Pid) {
-    kill_from(&all_processes(), |entry| entry.parent == ancestor.as_raw_pid());
+/// Returns those that were there.
+pub fn kill_descendants(ancestor: Pid) -> Vec<u32> {
+    kill_from(&all_processes(), |entry| entry.parent == ancestor.as_raw_pid())
 }
 
 /// For when a keeper has been killed, and its children have lost their parent.

@@ -32,17 +32,23 @@ fn signal_name(number: i32) -> Option<String> {
     Some(format!("SIG{name}"))
 }
 
-/// All that a dead process has left: its stacks, what pytest had captured, and what it had not.
+/// The output of what a process was doing: what pytest had captured, and what it had not.
 pub fn last_words(message: String, folder: &LeaseFolder, uncaptured: &Excerpt) -> Detail {
     let read = |name| Excerpt::of_file(&folder.file(name)).text();
-    let stacks = without_machinery(&read("stacks"));
     Detail {
-        text: format!("{message}\n\n{stacks}").trim_end().to_owned(),
-        message,
         stdout: read("stdout"),
         stderr: read("stderr") + &uncaptured.text(),
-        log: String::new(),
+        ..Detail::saying(message)
     }
+}
+
+pub fn has_stacks(folder: &LeaseFolder) -> bool {
+    folder.file("stacks").metadata().is_ok_and(|file| file.len() > 0)
+}
+
+pub fn add_stacks(detail: &mut Detail, folder: &LeaseFolder) {
+    let stacks = without_machinery(&Excerpt::of_file(&folder.file("stacks")).text());
+    detail.text = format!("{}\n\n{stacks}", detail.text).trim_end().to_owned();
 }
 
 /// Forty frames of pytest's own lie under every test.

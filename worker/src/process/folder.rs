@@ -32,7 +32,9 @@ const PLUGIN: &[(&str, &str)] = &modules![
     "outcome",
     "runner",
     "session",
+    "skips",
     "text",
+    "timeouts",
     "whole"
 ];
 

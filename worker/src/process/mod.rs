@@ -1,12 +1,16 @@
 //! One test process, from its launch to the news that it has ended.
 
+mod demise;
 mod ending;
 mod excerpt;
 mod folder;
+mod hearing;
 mod journal;
 mod launch;
+mod memory;
 mod supervisor;
 mod tickets;
+mod watchdog;
 mod wire;
 
 use std::sync::Arc;
@@ -26,26 +30,36 @@ pub struct Outbox {
 
 impl Outbox {
     fn send(&self, news: News) {
-        // Nobody listens once the worker has begun a new life, and then nobody needs to.
-        let _ = self.updates.send(Update { from: self.from, news });
+        // Nobody listens once the worker has shut down, and then nobody needs to.
+        let _ = self.updates.send(Update::Process(self.from, news));
     }
 }
 
 /// Starts a process and returns the way to give it orders. Its last update is [`News::Ended`].
-pub fn spawn(
-    site: Arc<Site>,
-    from: ProcessRef,
-    start: Start,
-    updates: mpsc::UnboundedSender<Update>,
-) -> mpsc::UnboundedSender<Order> {
+pub fn spawn(site: Arc<Site>, from: ProcessRef, start: Start) -> mpsc::UnboundedSender<Order> {
     let (sender, orders) = mpsc::unbounded_channel();
-    let outbox = Outbox { from, updates };
+    let (outbox, lease) = (Outbox { from, updates: site.updates.clone() }, start.lease.clone());
+    let end = |why, is_blameless| {
+        News::Ended(End {
+            fault: Some(Box::new(Detail::saying(why))),
+            is_blameless,
+            ..End::default()
+        })
+    };
     tokio::spawn(async move {
-        let end = match Supervisor::start(site, start, outbox.clone()).await {
-            Ok(supervisor) => supervisor.run(orders).await,
-            Err(why) => End { fault: Some(Box::new(Detail::saying(why))), in_test: false },
-        };
-        outbox.send(News::Ended(end));
+        if !site.health.admit(&lease).await {
+            return outbox.send(end("its devices could not be used".to_owned(), true));
+        }
+        match Supervisor::start(site.clone(), start, outbox.clone()).await {
+            Ok(mut supervisor) => {
+                let end = supervisor.run(orders).await;
+                let keeper = supervisor.into_keeper();
+                outbox.send(News::Ended(end));
+                keeper.wait_for_survivors().await;
+            }
+            Err(why) => outbox.send(end(why, false)),
+        }
+        site.health.release(&lease);
     });
     sender
 }

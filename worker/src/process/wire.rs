@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use chipherd_model as model;
-use model::{Detail, FoundTest, ListedFile, Outcome, Ready, Stop, StopCause};
+use model::{Certainty, Detail, FoundTest, ListedFile, Outcome, Ready, Stop, StopCause};
 use serde::{Deserialize, Serialize};
 
 use crate::devices::Backend;
@@ -22,6 +22,10 @@ pub enum ToPlugin<'a> {
 #[derive(Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum FromPlugin {
+    /// During start-up: the import of a file begins, or has ended.
+    Importing(Option<Arc<str>>),
+    /// The test that begins has its own time-out, in microseconds.
+    Timeout(u64),
     Ready {
         ready: Box<Ready>,
         shows_output: bool,
@@ -42,6 +46,9 @@ pub enum FromPlugin {
         cause: Cause,
         message: String,
     },
+    /// The last fixtures are gone.
+    TornDown(()),
+    StatusIfEmpty(u8),
     /// pytest has returned, and Python should exit with this status.
     Closed(i32),
 }
@@ -51,19 +58,23 @@ pub struct Report {
     outcome: Outcome,
     micros: u64,
     detail: Option<Box<Detail>>,
+    #[serde(default)]
+    wants_more_devices: bool,
+    /// What an expected failure raised. It may have harmed the device all the same.
+    pub expected_error: Option<String>,
 }
 
 #[derive(Deserialize)]
 pub struct Problem {
     id: Arc<str>,
     report: Report,
-    may_depend_on_lease: bool,
+    certainty: Certainty,
 }
 
 #[derive(Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Collection {
-    Done { deselected: u32, micros: u64 },
+    Done { deselected: u32, names_larger_need: bool, micros: u64 },
     NeedsFreshProcess,
     Missing,
 }
@@ -78,23 +89,25 @@ pub enum Cause {
 }
 
 impl From<Report> for model::Report {
-    fn from(Report { outcome, micros, detail }: Report) -> Self {
-        Self { outcome, duration: Duration::from_micros(micros), detail }
+    fn from(Report { outcome, micros, detail, wants_more_devices, .. }: Report) -> Self {
+        Self { outcome, duration: Duration::from_micros(micros), detail, wants_more_devices }
     }
 }
 
 impl From<Problem> for model::Problem {
-    fn from(Problem { id, report, may_depend_on_lease }: Problem) -> Self {
-        Self { id, report: report.into(), may_depend_on_lease }
+    fn from(Problem { id, report, certainty }: Problem) -> Self {
+        Self { id, report: report.into(), certainty }
     }
 }
 
 impl From<Collection> for model::Collection {
     fn from(collection: Collection) -> Self {
         match collection {
-            Collection::Done { deselected, micros } => {
-                Self::Done { deselected, duration: Duration::from_micros(micros) }
-            }
+            Collection::Done { deselected, names_larger_need, micros } => Self::Done {
+                deselected,
+                names_larger_need,
+                duration: Duration::from_micros(micros),
+            },
             Collection::NeedsFreshProcess => Self::NeedsFreshProcess,
             Collection::Missing => Self::Missing,
         }

@@ -1,0 +1,211 @@
+//! Which of the tests that a process finds in a file belong to the run.
+//!
+//! What a file holds can depend on the lease that imports it. So a file gets one *pass* for each
+//! need, under that need's lease, and each test is taken from the pass of its own need. Where that
+//! lease cannot import the file, the whole host takes its tests over.
+//!
+//! Nothing is dropped in silence: if an import has seen more tests of a need than the run ends up
+//! with, the user is told.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use chipherd_model::{
+    Certainty, Detail, DeviceKind, Devices, FileId, FoundTest, Need, Outcome, Problem, ProcessId,
+    Report, text,
+};
+
+use super::Variant;
+use super::ledger::{EntryClaim, File, Pass};
+use super::queue::Job;
+use crate::context::Context;
+
+/// A test that a pass takes into the run.
+pub struct Admission {
+    pub entry: usize,
+    pub need: Need,
+    pub batch: u32,
+    pub affinity: Option<Arc<str>>,
+}
+
+/// The lease under which a file has just been imported.
+struct View<F> {
+    /// The need that the pass was for.
+    need: Need,
+    serves: F,
+    is_whole_host: bool,
+    /// Whether unmarked tests that only exist here are to run here.
+    takes_unmarked: bool,
+}
+
+enum Ruling {
+    /// It runs with this need, which this lease serves.
+    Admit(Need),
+    /// The pass of its own need decides.
+    Defer,
+    /// It is in the run already, or its own lease does not have it.
+    Ignore,
+}
+
+/// What a pass has made of a file's tests.
+#[derive(Default)]
+struct Sorting {
+    admitted: Vec<Admission>,
+    further_passes: BTreeSet<Need>,
+    has_own_tests: bool,
+}
+
+impl<F: Fn(Need) -> bool> View<F> {
+    fn rule(&self, file: &File, claim: EntryClaim, asked: Need) -> Ruling {
+        match claim {
+            EntryClaim::Admitted => Ruling::Ignore,
+            _ if (self.serves)(asked) && !file.has_passed(asked) => Ruling::Admit(asked),
+            // Its marker depends on the lease. It must still run somewhere.
+            EntryClaim::Promised(promised) if (self.serves)(promised) => Ruling::Admit(promised),
+            _ if self.is_whole_host && file.orphaned.contains(&asked) => {
+                Ruling::Admit(Need::WHOLE_HOST)
+            }
+            _ if self.takes_unmarked && asked == Need::ONE_DEVICE => Ruling::Admit(self.need),
+            _ if file.has_passed(asked) => Ruling::Ignore,
+            _ => Ruling::Defer,
+        }
+    }
+
+    fn sort_tests(
+        &self,
+        file: &mut File,
+        found: impl Iterator<Item = (FoundTest, usize)>,
+    ) -> Sorting {
+        let mut sorting = Sorting::default();
+        for (FoundTest { need: asked, batch, affinity, .. }, entry) in found {
+            sorting.has_own_tests |= (self.serves)(asked);
+            match self.rule(file, file.entries[entry].claim, asked) {
+                Ruling::Admit(need) => {
+                    file.census.entry(asked).or_default().1 += 1;
+                    sorting.admitted.push(Admission { entry, need, batch, affinity });
+                }
+                Ruling::Defer => {
+                    if sorting.further_passes.insert(asked) {
+                        // Where IDs differ between imports, two views would count each test twice.
+                        file.withdraw_promises(asked);
+                    }
+                    file.entries[entry].claim = EntryClaim::Promised(asked);
+                }
+                Ruling::Ignore => {}
+            }
+        }
+        sorting
+    }
+
+    /// Returns the problems that stand, and those that wait for the whole host.
+    fn sort_problems(&self, file: &File, problems: Vec<Problem>) -> (Vec<Problem>, Vec<Problem>) {
+        let counts = |problem: &Problem| {
+            problem.certainty != Certainty::OnlyConfirms
+                || (self.is_whole_host && file.held.iter().any(|held| held.id == problem.id))
+        };
+        let stands =
+            |problem: &Problem| self.is_whole_host || problem.certainty == Certainty::Definite;
+        problems.into_iter().filter(counts).partition(stands)
+    }
+}
+
+impl Variant {
+    pub(super) fn complete_pass(
+        &mut self,
+        cx: &mut Context,
+        id: ProcessId,
+        job: &Job,
+        found: impl Iterator<Item = (FoundTest, usize)>,
+        problems: Vec<Problem>,
+    ) {
+        let largest = self.sites.largest();
+        let is_whole_host = largest <= 1
+            || self.processes.get(&id).is_some_and(|it| it.serves(Need::WHOLE_HOST, largest));
+        let placeholders =
+            if is_whole_host { self.rerun_escalated(cx, id, job.file) } else { Vec::new() };
+        let Some(process) = self.processes.get(&id) else { return };
+        let file = &mut self.ledger[job.file];
+        let view = View {
+            need: job.need,
+            serves: |need| need == job.need || process.serves(need, largest),
+            is_whole_host,
+            takes_unmarked: file.only_found_for == Some(job.need) || !placeholders.is_empty(),
+        };
+
+        let Sorting { admitted, mut further_passes, has_own_tests } = view.sort_tests(file, found);
+        let has_vanished = !has_own_tests && admitted.is_empty() && problems.is_empty();
+        let (standing, held) = view.sort_problems(file, problems);
+        let wanted = file.passes.keys().copied().filter(|need| (view.serves)(*need));
+        let served: BTreeSet<Need> = wanted.chain(admitted.iter().map(|test| test.need)).collect();
+        file.passes.extend(served.iter().map(|need| (*need, Pass::Done)));
+        let overruled = if is_whole_host { std::mem::take(&mut file.held) } else { Vec::new() };
+        if !held.is_empty() {
+            file.held.extend(held);
+            file.orphaned.extend(served);
+            further_passes.insert(Need::WHOLE_HOST);
+        }
+
+        if let Some(problem) =
+            overruled.first().filter(|_| standing.is_empty() && !admitted.is_empty())
+        {
+            let (path, why) = (&file.listed.path, gist(&problem.report));
+            let text =
+                format!("{path} runs on the whole host, because a smaller lease gave: {why}");
+            self.notice(cx, text);
+        }
+        if !admitted.is_empty() {
+            self.replace_placeholders(cx, placeholders);
+        }
+        further_passes.into_iter().for_each(|need| self.want_pass(job.file, need));
+        self.admit(cx, id, job.file, admitted);
+        standing
+            .into_iter()
+            .for_each(|problem| self.report_problem(cx, job.file, Some(id), problem));
+        if has_vanished && job.need != Need::ONE_DEVICE {
+            let why = format!(
+                "needs {}, but the file has no such test when it is imported on that lease",
+                job.need
+            );
+            self.settle_promised(
+                cx,
+                job.file,
+                job.need,
+                &Report::instant(Outcome::Error, Detail::saying(why)),
+            );
+        }
+    }
+
+    pub(super) fn name_tests_left_out(&mut self, cx: &mut Context, id: FileId) {
+        let file = &self.ledger[id];
+        let count: usize =
+            file.census.values().map(|(seen, admitted)| seen.saturating_sub(*admitted)).sum();
+        if count == 0 || file.passes.values().any(|pass| *pass == Pass::Wanted) {
+            return;
+        }
+        if let Some(example) = file.entries.iter().find(|entry| entry.claim != EntryClaim::Admitted)
+        {
+            let (tests, example) = (text::count(count, "test"), text::first_line(&example.id));
+            let text = format!(
+                "not run: {tests} of {}, such as {example}, that the file does not have on the lease \
+                 that they ask for. Mark them with the devices that they need.",
+                file.listed.path
+            );
+            self.notice(cx, text);
+        }
+    }
+}
+
+/// A traceback's last line, or a skip's reason.
+fn gist(report: &Report) -> &str {
+    let last = report
+        .detail
+        .as_ref()
+        .and_then(|detail| detail.text.lines().rfind(|line| !line.is_empty()));
+    text::first_line(last.unwrap_or_default().trim_start_matches("E ").trim())
+}
+
+/// Without devices most needs are the same, and a file's tests can stay in their order.
+pub fn simplify(need: Need, kind: DeviceKind) -> Need {
+    let is_any = matches!(need.devices, Devices::All | Devices::Count(0 | 1)) && need.hosts <= 1;
+    if kind == DeviceKind::Cpu && is_any { Need::ONE_DEVICE } else { need }
+}

@@ -1,0 +1,70 @@
+"""When a process that still works is replaced by a fresh one."""
+
+import pytest
+
+
+def pids(project):
+    return [event.pid for event in project.events("ran")]
+
+
+@pytest.mark.parametrize("marker", ["", "@pytest.mark.xfail"])
+@pytest.mark.parametrize(
+    "error", ["CUDA error: device-side assert triggered", "Core halted unexpectedly"]
+)
+def test_after_a_sticky_device_error(project, error, marker):
+    project.module(
+        "test_a.py",
+        f"""
+        import atexit
+        poisoned = []
+        {marker}
+        def test_faults():
+            poisoned.append(1); atexit.register(os.abort); raise RuntimeError({error!r})
+        def test_innocent(): assert not poisoned
+    """,
+    )
+    run = project.run(devices=1)
+    assert run.report.counts == {"passed": 1, "skipped" if marker else "failure": 1}
+    assert "sticky device error" in run.output
+
+
+def test_not_after_an_ordinary_failure(project):
+    project.module(
+        "test_a.py",
+        """
+        @pytest.mark.parametrize("n", range(2))
+        def test_a(n): witness.record("ran"); raise RuntimeError("CUDA error: out of memory")
+    """,
+    )
+    project.run(devices=1)
+    assert len(set(pids(project))) == 1
+
+
+def test_above_the_memory_limit(project):
+    project.module(
+        "test_a.py",
+        """
+        leaked = []
+        def test_leaks(): witness.record("ran"); leaked.append(b"x" * 300_000_000)
+        def test_may_have_begun(): witness.wait_for("told")
+        def test_later(): witness.record("ran")
+    """,
+    )
+    run = project.start("--memory-limit=200MB", devices=1)
+    run.wait_for_output("--memory-limit")
+    project.record("told")
+    assert run.wait().result == (0, {"passed": 3}) and len(set(pids(project))) == 2
+
+
+@pytest.mark.parametrize("collect", ["file", "whole"])
+def test_for_each_file_when_asked(project, collect):
+    for name in "abcde":
+        project.module(
+            f"test_{name}.py", "def test_1(): witness.record('ran', __name__)\ntest_2 = test_1"
+        )
+    assert project.run("--isolate=file", "--collect", collect).result == (0, {"passed": 10})
+    assert (
+        len({(event.value, event.pid) for event in project.events("ran")})
+        == len(set(pids(project)))
+        == 5
+    )

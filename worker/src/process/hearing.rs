@@ -1,0 +1,167 @@
+//! What the plugin says, and what the worker makes of it before passing it on.
+
+use std::time::Duration;
+
+use chipherd_model::{Detail, Findings, News, Outcome, Problem, Report, Stop, StopCause, text};
+
+use super::demise::Demise;
+use super::memory;
+use super::supervisor::Supervisor;
+use super::watchdog::{Allowance, Stage};
+use super::wire::{FromPlugin, ToPlugin};
+use crate::devices::symptoms;
+
+/// The most uncaptured output of one process that is passed on to the terminal.
+const MAX_SHOWN_BYTES: usize = 16 << 20;
+
+impl Supervisor {
+    pub(super) async fn read_journal(&mut self) {
+        let reported = self.tests_reported;
+        while self.demise.as_ref().is_none_or(Demise::still_listens) {
+            match self.journal.next() {
+                Ok(Some(message)) => {
+                    if let Some(news) = self.hear(message).await {
+                        self.outbox.send(news);
+                    }
+                }
+                Ok(None) => break,
+                Err(error) => {
+                    self.kill(&format!("wrote a message that cannot be read ({error})")).await
+                }
+            }
+        }
+        if self.tests_reported > reported {
+            self.retire_if_too_large().await;
+        }
+    }
+
+    async fn hear(&mut self, message: FromPlugin) -> Option<News> {
+        let next_stage = match &message {
+            FromPlugin::Importing(file) => Some(Stage::Starting(file.clone())),
+            FromPlugin::Timeout(micros) => {
+                Some(Stage::Running(Allowance::Marked(Duration::from_micros(*micros))))
+            }
+            FromPlugin::TornDown(()) => Some(Stage::Exiting(None)),
+            FromPlugin::Closed(status) => Some(Stage::Exiting(Some(*status))),
+            FromPlugin::Ready { .. } | FromPlugin::Files { last: true, .. } => Some(Stage::Waiting),
+            FromPlugin::Collected(_) | FromPlugin::ShardDone(()) => Some(Stage::Waiting),
+            _ => None,
+        };
+        next_stage.into_iter().for_each(|stage| self.enter(stage));
+        Some(match message {
+            FromPlugin::Importing(_) | FromPlugin::Timeout(_) => return None,
+            FromPlugin::TornDown(()) | FromPlugin::Closed(_) => return None,
+            FromPlugin::StatusIfEmpty(status) => News::StatusIfEmpty(status),
+            FromPlugin::Ready { mut ready, shows_output } => {
+                self.may_show = if shows_output { MAX_SHOWN_BYTES } else { 0 };
+                ready.versions.extend_from_slice(self.site.hardware.driver_versions());
+                News::Ready(ready)
+            }
+            FromPlugin::Files { files, last } => News::Files { files, last },
+            FromPlugin::Tests(tests) => News::Found(Findings { tests, problems: Vec::new() }),
+            FromPlugin::Problems(problems) => {
+                let problems: Vec<Problem> = problems.into_iter().map(Into::into).collect();
+                for problem in &problems {
+                    self.examine(&problem.report).await?;
+                }
+                News::Found(Findings { tests: Vec::new(), problems })
+            }
+            FromPlugin::Collected(collection) => News::Collected(collection.into()),
+            FromPlugin::Attempted(mut report) => {
+                let expected_error = report.expected_error.take();
+                self.attempted(report.into(), expected_error).await?
+            }
+            FromPlugin::ShardDone(()) => News::ShardDone,
+            FromPlugin::Backend(backend) => {
+                self.has_backend = true;
+                let message = backend.check(&self.start).err()?;
+                self.kill_blamelessly(Detail::default()).await;
+                News::Stop(Stop::new(StopCause::Broken, message))
+            }
+            FromPlugin::Notice(text) => News::Notice(text),
+            // On the way out of a broken device or an interrupt, more goes wrong as a matter of course.
+            FromPlugin::Fault(_) | FromPlugin::Stop { .. } if self.demise.is_some() => return None,
+            FromPlugin::Fault(detail) => News::Fault(detail),
+            FromPlugin::Stop { cause, message } => {
+                let stop = cause.saying(message);
+                if stop.is_failure() && self.was_refused(&stop.message) {
+                    self.kill_blamelessly(stop.detail()).await;
+                    return None;
+                }
+                self.let_go().await;
+                self.enter(Stage::Exiting(None));
+                News::Stop(stop)
+            }
+        })
+    }
+
+    /// The plugin waits after a failure, and after an expected one whose error it has sent along.
+    async fn attempted(&mut self, report: Report, expected_error: Option<String>) -> Option<News> {
+        self.examine(&report).await?;
+        let attempt = self.next_attempt;
+        self.next_attempt.0 += 1;
+        self.tests_reported += 1;
+        self.enter(if report.outcome.is_bad() {
+            Stage::Waiting
+        } else {
+            Stage::Running(Allowance::Usual)
+        });
+        if let Some(error) = expected_error {
+            self.retire_if_poisoned(&error).await;
+            self.tell(&ToPlugin::Proceed).await;
+        }
+        if report.outcome == Outcome::Passed {
+            self.site.health.report_success(&self.start.lease);
+        }
+        Some(News::Attempted { attempt, report })
+    }
+
+    /// Looks for the device's part in a failure. `None` if it was the device's alone, and is void.
+    async fn examine(&mut self, report: &Report) -> Option<()> {
+        let Some(detail) = report.detail.as_deref().filter(|_| report.outcome.is_bad()) else {
+            return Some(());
+        };
+        let raised = detail.text.lines().filter(|line| line.starts_with("E "));
+        let errors = text::join(raised.chain([&*detail.message]), "\n");
+        if self.was_refused(&errors) {
+            self.kill_blamelessly(detail.clone()).await;
+            return None;
+        }
+        // The coordinator must hear of a fault first, so that it does not hold this against the test.
+        self.site.health.look_for_faults().await;
+        self.retire_if_poisoned(&[&*errors, &detail.stderr, &detail.log].join("\n")).await;
+        Some(())
+    }
+
+    /// Whether an error says that the lease's devices could not be opened. If so, they are withheld.
+    /// Once JAX is up, this process is itself the holder, and the error is the test's own.
+    pub(super) fn was_refused(&self, text: &str) -> bool {
+        let can_be = !self.has_backend && !self.start.lease.devices.is_empty();
+        let line = symptoms::busy_device(text).filter(|_| can_be);
+        line.inspect(|line| self.site.health.report_refusal(&self.start.lease, line)).is_some()
+    }
+
+    async fn retire_if_poisoned(&mut self, text: &str) {
+        if let Some(error) = symptoms::sticky_error(text).filter(|_| self.demise.is_none()) {
+            let why = format!(
+                "replacing a test process on {} after a sticky device error ({error})",
+                self.site.name
+            );
+            self.outbox.send(News::Retiring(why));
+            self.let_go().await;
+        }
+    }
+
+    async fn retire_if_too_large(&mut self) {
+        let limit = memory::limit(&self.start, &self.site.hardware);
+        let pid = self.socket.as_ref().and_then(|socket| socket.peer_cred().ok()?.pid());
+        if !self.is_told_to_finish && pid.and_then(memory::in_use).is_some_and(|used| used > limit)
+        {
+            let (name, limit) = (&self.site.name, text::bytes(limit));
+            self.outbox.send(News::Retiring(format!(
+                "replacing test processes on {name} that grow past {limit} (--memory-limit)"
+            )));
+            self.finish().await;
+        }
+    }
+}
