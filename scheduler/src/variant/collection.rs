@@ -45,20 +45,19 @@ impl Variant {
         };
         let file = purpose.file();
         let job = self.end_import(purpose);
-        let (entries, positions) = self.ledger[file].index(&found.tests);
         let Some(process) = self.processes.get_mut(&id) else { return };
-        let was_fresh = process.imported.is_empty();
+        process.made_progress = true;
+        if collection == Collection::NeedsFreshProcess && !process.imported.is_empty() {
+            self.ledger[file].needs_fresh_process = true;
+            self.seal_fate(cx, id, Fate::Drains);
+            return job.into_iter().for_each(|job| self.enqueue(job));
+        }
+        let (entries, positions) = self.ledger[file].index(&found.tests);
         if process.imported.insert(file, positions).is_none() {
             self.ledger[file].importers.push(id);
         }
-        process.made_progress = true;
 
         match (collection, job) {
-            (Collection::NeedsFreshProcess, job) if !was_fresh => {
-                self.ledger[file].needs_fresh_process = true;
-                self.seal_fate(cx, id, Fate::Drains);
-                job.into_iter().for_each(|job| self.enqueue(job));
-            }
             (Collection::Done { deselected, names_larger_need, duration }, Some(job))
                 if matches!(job.task, Task::Pass) =>
             {

@@ -7,7 +7,7 @@ use chipherd_model::{
 };
 
 use super::Variant;
-use super::process::{Fate, Purpose, Running, State};
+use super::process::{Fate, Process, Purpose, Running, State};
 use super::queue::{Job, Role, Shard, Task};
 use crate::context::Context;
 
@@ -64,6 +64,12 @@ impl Variant {
         if self.is_obsolete(&job) {
             return;
         }
+        let is_picky = self.ledger[job.file].needs_fresh_process;
+        let is_unfit =
+            |it: &Process| !it.imported.is_empty() && !it.imported.contains_key(&job.file);
+        if is_picky && self.processes.get(&id).is_some_and(is_unfit) {
+            return self.enqueue(job);
+        }
         let Task::Shard(shard) = &mut job.task else {
             return match self.spoiled_files.get(&self.ledger[job.file].listed.key) {
                 Some(report) => self.abandon(cx, job, report.clone()),
@@ -72,7 +78,7 @@ impl Variant {
         };
         if let Some(key) = shard.affinity.clone() {
             let owner = self.owners.entry((job.need, key)).or_insert(id);
-            if !self.processes.contains_key(owner) || !job.not_on.is_empty() {
+            if !self.processes.contains_key(owner) || is_picky || !job.not_on.is_empty() {
                 *owner = id;
             } else if *owner != id {
                 let owner = *owner;

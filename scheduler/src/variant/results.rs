@@ -42,9 +42,6 @@ impl Variant {
         (file.crashes_in_a_row, self.crashes_in_a_row) = (0, 0);
 
         report.wants_more_devices &= process.could_have_more(self.sites.largest());
-        if report.wants_more_devices && self.spec.policy.escalate_skips && self.is_active() {
-            self.escalate(job.file, case);
-        }
         let waits = report.outcome.is_bad();
         self.judge(cx, &Ran { case, process: id, grant: &grant, job: &job }, report);
         if waits && self.processes.get(&id).is_some_and(|process| process.takes_orders()) {
@@ -72,6 +69,9 @@ impl Variant {
         );
         if !outcome.is_bad() {
             self.vouch_for(ran.grant, outcome);
+            if report.wants_more_devices && self.spec.policy.escalate_skips && self.is_active() {
+                self.escalate(ran.job.file, case);
+            }
             return self.settle(cx, case, Some(ran.process), report);
         }
 

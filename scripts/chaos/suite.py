@@ -1,0 +1,39 @@
+"""Each file of the suite. Its tests hold their devices, and leave daemons that do too."""
+
+import fcntl
+import os
+import subprocess
+import time
+from pathlib import Path
+
+import pytest
+
+
+def hold_devices() -> None:
+    locks = []
+    for device in os.environ["CHIPHERD_DEVICES"].split(","):
+        lock = Path(f"{os.environ['CHIPHERD_WORKER']}.{device}.lock")
+        locks.append(os.open(lock, os.O_CREAT))
+        try:
+            fcntl.flock(locks[-1], fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            Path("shared").touch()
+    subprocess.run(["setsid", "--fork", "sleep", "999"], pass_fds=locks, check=True)
+
+
+def work(request: pytest.FixtureRequest) -> None:
+    if not os.environ.get("HAS_DEVICES"):
+        os.environ["HAS_DEVICES"] = "1"
+        hold_devices()
+    time.sleep(0.6)
+    Path(f"{__name__}~{request.node.name}").touch()
+
+
+@pytest.mark.parametrize("number", range(8))
+def test_one(number: int, request: pytest.FixtureRequest) -> None:
+    work(request)
+
+
+@pytest.mark.multiaccelerator
+def test_all(request: pytest.FixtureRequest) -> None:
+    work(request)
