@@ -53,3 +53,17 @@ fn a_large_file_spreads_and_small_ones_are_imported_once() {
     assert!(world.now.as_secs_f64() < 400.0 / 4.0 * 1.2, "took {:?}", world.now);
     assert!(world.imports <= 204, "{} imports", world.imports);
 }
+
+#[test]
+fn a_test_is_named_once_it_has_run_for_a_minute() {
+    let notices = |seconds| {
+        world::World::run(Scenario::uniform(1, 1, Duration::from_secs(seconds)))
+            .runs
+            .remove(0)
+            .notices
+    };
+    assert_eq!(notices(59), [""; 0]);
+    assert!(
+        matches!(&notices(200)[..], [only] if only.starts_with("0::0::0 has been running for a minute on host0"))
+    );
+}

@@ -141,7 +141,7 @@ impl Scenario {
         let (suite, rng) = (&mut it.suites[0], &mut it.rng);
         suite.spec.variants[0].policy.retries = rng.random_range(1..=2);
         // Whole files of failing or flaky tests look most like a broken device.
-        for file in suite.files.iter_mut().filter(|_| seed % 4 != 0) {
+        for file in suite.files.iter_mut().filter(|_| !seed.is_multiple_of(4)) {
             let usual = pick(rng, Act::Pass, 0.4, &[Act::Fail, Act::FailsFirstTime, Act::Crash]);
             file.tests
                 .iter_mut()

@@ -107,7 +107,10 @@ fn ask(library: PathBuf) -> Result<Inventory, NvmlError> {
             index: Some(index),
             uuid: device.uuid()?,
             model: device.name().unwrap_or_else(|_| "NVIDIA GPU".to_owned()),
-            memory_bytes: device.memory_info().map_or(0, |memory| memory.total),
+            memory_bytes: match device.memory_info() {
+                Err(error @ (NvmlError::GpuLost | NvmlError::ResetRequired)) => return Err(error),
+                memory => memory.map_or(0, |memory| memory.total),
+            },
         })
     };
     let driver = nvml.sys_driver_version().map(|version| ("nvidia-driver".to_owned(), version));

@@ -3,7 +3,7 @@
 use std::io;
 use std::process::Stdio;
 
-use rustix::process::Pid;
+use rustix::process::{Pid, Signal};
 use serde::Serialize;
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader, Lines};
 use tokio::process::{Child, ChildStderr, ChildStdin, ChildStdout, Command};
@@ -43,6 +43,10 @@ impl Keeper {
 
     /// If the keeper has gone, [`Self::word`] is about to say so.
     pub async fn request(&mut self, request: Request) {
+        // A test that stops its parent must not be able to outlast its time-out that way.
+        if let Some(pid) = self.child.id().and(self.pid) {
+            tree::send(pid, Signal::CONT);
+        }
         let _ = self.send(&request).await;
     }
 
