@@ -133,3 +133,16 @@ def test_a_process_that_cannot_be_killed_keeps_its_device_withheld(project):
     assert f"withheld: it is held by process {daemon.pid}" in run.output
     os.waitpid(daemon.pid, wait_all)
     assert run.wait().result == (1, {"error": 1, "passed": 1})
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "assert not witness.once('a'), BUSY",
+        "import atexit; atexit.register(lambda: (os.write(2, BUSY.encode()), os.abort()))",
+    ],
+)
+def test_quoting_a_busy_device_excuses_nothing(project, body):
+    project.module("test_a.py", f"BUSY = 'The TPU is already in use'\ndef test_a(): {body}")
+    run = project.run(devices=1)
+    assert run.code == 1 and "withheld" not in run.output

@@ -120,7 +120,7 @@ def test_a_broken_connection_costs_nothing(project):
     assert len(project.events("ran")) == 2 and len(connections) > 2
 
 
-@pytest.mark.parametrize("sent", ["SIGINT", "SIGTERM"])
+@pytest.mark.parametrize("sent", ["SIGINT", "SIGTERM", "SIGHUP"])
 def test_an_interrupt_leaves_a_true_report(project, sent):
     project.module(
         "conftest.py",
@@ -133,7 +133,11 @@ def test_an_interrupt_leaves_a_true_report(project, sent):
     )
     project.module("test_a.py", STALLS_ONCE)
     project.module("test_b.py", "def test_b(): pass")
-    run = project.start(devices=1, start_new_session=True)
+    run = project.start(
+        devices=1,
+        start_new_session=True,
+        preexec_fn=lambda: signal.signal(signal.SIGHUP, signal.SIG_DFL),
+    )
     (test,) = wait_until(lambda: project.events("in"))
     os.killpg(run.process.pid, signal.Signals[sent])
     assert run.wait().result == (2, {"passed": 1, "error": 3})
@@ -180,3 +184,18 @@ def test_a_full_disk_under_everything(project):
     run = project.run(preexec_fn=limit_file_size, stdout=subprocess.DEVNULL, restore_signals=False)
     assert run.code == 3 and "File too large" in run.output
     assert not run.junit.exists() and not list(project.scratch.glob(".chipherd-*"))
+
+
+def test_a_stalled_stdout_does_not_hold_up_an_interrupt(project):
+    project.module(
+        "test_a.py",
+        """
+        @pytest.mark.parametrize("n", range(8))
+        def test_loud(n): print("x" * 60_000); assert False
+        def test_stalls(): witness.record("in"); time.sleep(999)
+    """,
+    )
+    run = project.start(devices=1, stdout=subprocess.PIPE)
+    wait_until(lambda: project.events("in"))
+    run.process.terminate()
+    assert run.wait().result == (2, {"failure": 8, "error": 1})

@@ -46,14 +46,12 @@ def test_above_the_memory_limit(project):
         """
         leaked = []
         def test_leaks(): witness.record("ran"); leaked.append(b"x" * 300_000_000)
-        def test_may_have_begun(): witness.wait_for("told")
         def test_later(): witness.record("ran")
     """,
     )
-    run = project.start("--memory-limit=200MB", devices=1)
-    run.wait_for_output("--memory-limit")
-    project.record("told")
-    assert run.wait().result == (0, {"passed": 3}) and len(set(pids(project))) == 2
+    run = project.run("--memory-limit=200MB", devices=1)
+    assert run.result == (0, {"passed": 2}) and len(set(pids(project))) == 2
+    assert "--memory-limit" in run.output
 
 
 @pytest.mark.parametrize("collect", ["file", "whole"])
@@ -68,3 +66,18 @@ def test_for_each_file_when_asked(project, collect):
         == len(set(pids(project)))
         == 5
     )
+
+
+def test_a_sticky_error_excuses_no_other_error_in_the_last_teardown(project):
+    project.module(
+        "test_a.py",
+        """
+        @pytest.fixture(scope="session")
+        def server():
+            yield
+            raise OSError("still running")
+        @pytest.mark.xfail
+        def test_a(server): raise ValueError("misaligned address")
+    """,
+    )
+    assert project.run(devices=1).result == (1, {"skipped": 1, "error": 1})

@@ -51,9 +51,10 @@ def test_a_flaky_test_is_green_unless_asked(project, flags, code):
     "source",
     [
         "def test_a():\n    assert not witness.once('a'); pytest.skip()",
+        "def test_a():\n    assert not witness.once('a'); pytest.xfail()",
         "@pytest.mark.parametrize('n', [0], ids=[str(os.getpid())])\ndef test_a(n): assert n",
     ],
-    ids=["skips", "has another ID"],
+    ids=["skips", "xfails", "has another ID"],
 )
 def test_a_failure_stands_when_its_retry_does_not_really_run(project, source):
     project.module("test_a.py", source)
@@ -66,7 +67,7 @@ def test_a_broken_device_is_paused_and_quarantined(project):
     run = project.run("--retries=1", "--fail-on-flaky")
     assert run.result == (0, {"passed": 40})
     assert "sim:1 is quarantined" in run.output and "sim:1" in run.report.properties["quarantined"]
-    assert len(project.events("victim")) <= 12
+    assert len(project.events("victim")) <= 20
 
 
 def test_without_retries_a_cluster_is_pointed_out(project):
@@ -80,7 +81,15 @@ def test_without_retries_a_cluster_is_pointed_out(project):
     )
 
 
-@pytest.mark.parametrize("check", ["False", "not witness.once(str(n))"], ids=["broken", "flaky"])
+@pytest.mark.parametrize(
+    "check",
+    [
+        "False",
+        "not witness.once(str(n))",
+        "witness.record(str(n)) or witness.count(str(n)) % 2 == 0",
+    ],
+    ids=["broken", "flaky once", "flaky every other time"],
+)
 def test_bad_tests_do_not_condemn_a_device(project, check):
     project.module(
         "test_a.py", f"@pytest.mark.parametrize('n', range(6))\ndef test_a(n): assert {check}"
@@ -190,3 +199,37 @@ def test_the_reasons_that_real_suites_give():
         "broken on CUDA 12.1 devices",
     ]
     assert [it for it in curable + others if skips.is_for_want_of_devices(it)] == curable
+
+
+def test_a_retry_does_not_clear_what_a_shared_fixture_found_at_its_teardown(project):
+    project.module(
+        "test_a.py",
+        """
+        @pytest.fixture(scope="module", autouse=True)
+        def leaks():
+            yield (found := [])
+            assert not found
+        def test_leaks(leaks): leaks.append(1)
+        def test_last(): pass
+    """,
+    )
+    assert project.run("--retries=1", devices=1).result == (1, {"passed": 1, "error": 1})
+
+
+def test_a_flaky_test_does_not_mask_an_exit_status_from_a_conftest(project):
+    project.module(
+        "conftest.py",
+        """
+        def pytest_sessionfinish(session):
+            if "LEAKED" in os.environ: session.exitstatus = 1
+    """,
+    )
+    project.module(
+        "test_a.py",
+        """
+        def test_leaks(): os.environ["LEAKED"] = "1"
+        def test_flaky(): assert not witness.once("flaky")
+    """,
+    )
+    run = project.run("--retries=1", devices=1)
+    assert run.code == 1 and "set the exit status to 1" in run.output

@@ -88,8 +88,7 @@ pub enum News {
     Retiring(String),
     /// Something went wrong outside any test, and the process goes on.
     Fault(Box<Detail>),
-    /// The process collected nothing, and the suite made this of pytest's exit status 5.
-    StatusIfEmpty(u8),
+    SuiteStatus(SuiteStatus),
     /// The whole variant must stop.
     Stop(Stop),
     /// Something the user should know. The same text from many processes is shown once.
@@ -98,6 +97,15 @@ pub enum News {
     Output(String),
     /// The process and all its descendants are gone, and its lease is free.
     Ended(End),
+}
+
+/// An exit status that the suite set in one process, in view of what that process alone had seen.
+/// It counts if no failure stands at the end.
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+pub struct SuiteStatus {
+    pub status: u8,
+    /// The process had no tests, so it only counts if the run has none either.
+    pub only_if_empty: bool,
 }
 
 /// pytest has parsed its arguments and found the test files.

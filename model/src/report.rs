@@ -49,6 +49,8 @@ pub struct Report {
     pub detail: Option<Box<Detail>>,
     /// A skip that more devices might turn into a real result.
     pub wants_more_devices: bool,
+    /// An error in tearing down what earlier tests shared. Passing alone would not disprove it.
+    pub involves_earlier_tests: bool,
 }
 
 impl Report {
@@ -56,11 +58,15 @@ impl Report {
         self.detail.as_ref().map_or("", |detail| &detail.message)
     }
 
-    /// Puts words before both the message and the text.
+    /// Puts words before the message, and starts the text with that.
     pub fn prefix(&mut self, words: &str) {
         let detail = self.detail.get_or_insert_default();
+        let rest = detail
+            .text
+            .strip_prefix(&*detail.message)
+            .map_or_else(|| format!("\n\n{}", detail.text), str::to_owned);
         detail.message.insert_str(0, words);
-        detail.text.insert_str(0, words);
+        detail.text = format!("{}{rest}", detail.message);
     }
 
     /// A result that did not come from running a test to its end.
@@ -70,6 +76,7 @@ impl Report {
             duration: Duration::ZERO,
             detail: Some(Box::new(detail)),
             wants_more_devices: false,
+            involves_earlier_tests: false,
         }
     }
 }

@@ -68,8 +68,8 @@ impl Outputs {
         self.terminal.refresh(&self.state);
     }
 
-    /// Writes the files first: the terminal may be gone, or stuck.
-    pub fn finish(mut self, started: SystemTime) -> Verdict {
+    /// Writes the files. Also returns what ends the terminal's output, which may block for ever.
+    pub fn finish(mut self, started: SystemTime) -> (Verdict, impl FnOnce() + Send) {
         if self.destinations.is_empty() {
             self.destinations.push(self.fallback);
         }
@@ -82,7 +82,6 @@ impl Outputs {
         }
         let verdict = if errors.is_empty() { self.state.verdict() } else { Verdict::Broken };
         errors.extend(self.last_failed.write(&self.state).err().map(|error| error.to_string()));
-        self.terminal.finish(&self.state, &written, &errors);
-        verdict
+        (verdict, move || self.terminal.finish(&self.state, &written, &errors))
     }
 }

@@ -7,7 +7,7 @@ use chipherd_model::{Event, RunEvent, Stop, StopCause, VariantEvent, Verdict};
 use chipherd_proto::Dialer;
 use chipherd_report::{Outputs, Terminal};
 use chipherd_worker::{Hardware, Worker, host_name};
-use tokio::sync::mpsc;
+use tokio::sync::{mpsc, oneshot};
 
 use crate::failure::{Failure, on_this_host};
 use crate::flags::RunFlags;
@@ -17,6 +17,8 @@ use crate::state_dir::StateDir;
 const REFRESH_INTERVAL: Duration = Duration::from_millis(100);
 /// How long after a signal the coordinator's last events are waited for. CI kills us at about 7 s.
 const INTERRUPT_PATIENCE: Duration = Duration::from_secs(6);
+/// How much longer the summary then gets to reach a reader that may have stalled.
+const SUMMARY_PATIENCE: Duration = Duration::from_millis(500);
 
 /// What the outputs are fed with: events, or the reason why there will be no more.
 type Feed = Result<Vec<Event>, Stop>;
@@ -50,10 +52,20 @@ pub async fn execute(flags: RunFlags) -> Result<Verdict, Failure> {
     };
     let (run, control) = (submission.run(), submission.control());
     let (sender, feed) = mpsc::channel(1);
-    tokio::spawn(cancel_on_signal(signals, control.clone(), sender.clone()));
+    let interrupt = tokio::spawn(cancel_on_signal(signals, control.clone(), sender.clone()));
     tokio::spawn(relay(submission, sender));
     present(feed, &mut outputs, &control).await;
-    Ok(outputs.finish(run.submitted()))
+    let (verdict, show_summary) = outputs.finish(run.submitted());
+    let (sender, shown) = oneshot::channel();
+    std::thread::spawn(move || {
+        show_summary();
+        sender.send(())
+    });
+    tokio::select! {
+        _ = shown => {}
+        () = async { drop(interrupt.await); tokio::time::sleep(SUMMARY_PATIENCE).await } => {}
+    }
+    Ok(verdict)
 }
 
 fn request(flags: &RunFlags) -> Request {

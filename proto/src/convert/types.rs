@@ -28,7 +28,7 @@ same_fields! {
         junit_path, junit_prefix, junit_suite_name, cache_dir, repeat_args
     }
     Detail { message, text, stdout, stderr, log }
-    Report { outcome, duration, detail, wants_more_devices }
+    Report { outcome, duration, detail, wants_more_devices, involves_earlier_tests }
     Stop { cause, message }
 }
 

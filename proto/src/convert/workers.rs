@@ -13,6 +13,7 @@ same_fields! {
     Start { pytest, kind, kind_was_chosen, lease, spoiled_files }
     Ready { settings, versions, files_digest }
     ListedFile { key, path, node_id, size, names_larger_need }
+    SuiteStatus { status, only_if_empty }
     Findings { tests, problems }
     FoundTest { id, occurrence, need, batch, affinity, skip_reason }
     Problem { id, report, certainty }
@@ -70,7 +71,7 @@ both_ways!(
         News::ShardDone => process_update::News::ShardDone(Empty {}),
         News::Fault(detail) => process_update::News::Fault(detail.to_wire()),
         News::Stop(stop) => process_update::News::Stop(stop.to_wire()),
-        News::StatusIfEmpty(status) => process_update::News::StatusIfEmpty(status.to_wire()),
+        News::SuiteStatus(status) => process_update::News::SuiteStatus(status.to_wire()),
         News::Retiring(why) => process_update::News::Retiring(why),
         News::Notice(text) => process_update::News::Notice(text),
         News::Output(text) => process_update::News::Output(text),
@@ -90,7 +91,7 @@ both_ways!(
         process_update::News::ShardDone(_) => News::ShardDone,
         process_update::News::Fault(detail) => News::Fault(from(detail)?),
         process_update::News::Stop(stop) => News::Stop(from(stop)?),
-        process_update::News::StatusIfEmpty(status) => News::StatusIfEmpty(from(status)?),
+        process_update::News::SuiteStatus(status) => News::SuiteStatus(from(status)?),
         process_update::News::Retiring(why) => News::Retiring(why),
         process_update::News::Notice(text) => News::Notice(text),
         process_update::News::Output(text) => News::Output(text),

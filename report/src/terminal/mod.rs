@@ -2,6 +2,7 @@
 
 mod advice;
 mod heading;
+mod printer;
 mod progress;
 mod result;
 mod screen;

@@ -5,14 +5,14 @@ use std::io::{self, IsTerminal, Write};
 use console::Style;
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 
+use super::printer::Printer;
 use super::words::printable;
 
 pub struct Screen {
     pending: String,
     ends_mid_line: bool,
     live: Option<ProgressBar>,
-    /// The run goes on without its terminal, so that the report is still written.
-    failure: Option<io::Error>,
+    printer: Printer,
 }
 
 /// pytest's rules, in pytest's order.
@@ -39,7 +39,12 @@ impl Screen {
                 style.unwrap_or_else(|_| ProgressStyle::default_bar()).progress_chars("━╸─");
             ProgressBar::with_draw_target(Some(1), ProgressDrawTarget::stdout()).with_style(style)
         });
-        Self { pending: String::new(), ends_mid_line: false, live, failure: None }
+        Self {
+            pending: String::new(),
+            ends_mid_line: false,
+            printer: Printer::spawn(live.clone()),
+            live,
+        }
     }
 
     pub fn live_view(&self) -> Option<&ProgressBar> {
@@ -76,17 +81,18 @@ impl Screen {
             None => self.pending.len(),
         };
         let text: String = self.pending.drain(..whole).collect();
-        if text.is_empty() || self.failure.is_some() {
-            return;
+        if !text.is_empty() {
+            self.printer.print(text);
         }
-        let write = || io::stdout().write_all(text.as_bytes()).and_then(|()| io::stdout().flush());
-        self.failure = self.live.as_ref().map_or_else(write, |live| live.suspend(write)).err();
     }
 
     /// Errors come last, on standard error, where people look.
-    pub fn finish<'a>(mut self, errors: impl Iterator<Item = &'a String>) {
-        self.flush();
-        let own = self.failure.map(|error| format!("cannot write to standard output: {error}"));
+    pub fn finish<'a>(self, errors: impl Iterator<Item = &'a String>) {
+        let own = self
+            .printer
+            .finish(self.pending)
+            .err()
+            .map(|error| format!("cannot write to standard output: {error}"));
         for error in errors.cloned().chain(own) {
             let label = Style::new().for_stderr().red().bold().apply_to("error:");
             let _ = writeln!(io::stderr(), "{label} {}", printable(error.trim_end()));

@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
-use chipherd_model::{Detail, Need, Outcome, ProcessId, Report, Stop, StopCause, VariantEvent};
+use chipherd_model::{
+    Detail, Need, Outcome, ProcessId, Report, Stop, StopCause, SuiteStatus, VariantEvent,
+};
 
 use super::ledger::Pass;
 use super::process::{Fate, Process, State};
@@ -80,12 +82,13 @@ impl Variant {
             }
         }
         if self.processes.is_empty() {
-            // Any process may have been idle, so only now is it known whether the hook was right.
+            let counts = |it: &&SuiteStatus| {
+                self.failures == 0 && !(it.only_if_empty && self.ledger.has_tests())
+            };
             if let Some(status) =
-                self.status_if_empty.filter(|_| !self.ledger.has_tests() && self.failures == 0)
+                self.suite_statuses.iter().filter(counts).map(|it| it.status).max()
             {
-                let message =
-                    format!("no tests ran, and the suite set the exit status to {status}");
+                let message = format!("the suite set the exit status to {status}");
                 self.stop(cx, Stop::new(StopCause::Exit(status), message));
             }
             if let Some(stop) = self.stop.clone() {
@@ -108,7 +111,11 @@ impl Variant {
         for file in self.ledger.file_ids() {
             let passes = self.ledger[file].passes.iter().filter(|(_, pass)| **pass == Pass::Wanted);
             for need in passes.map(|(need, _)| *need).collect::<Vec<_>>() {
-                let what = if self.ledger[file].opened { "not run" } else { "not opened" };
+                let what = if self.ledger[file].opened {
+                    "not imported again on a larger lease"
+                } else {
+                    "not opened"
+                };
                 self.abandon_pass(cx, file, need, None, report(what));
             }
         }

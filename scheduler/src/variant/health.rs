@@ -1,8 +1,8 @@
 //! Tells broken devices from broken tests.
 //!
 //! A device is suspected when several tests have failed on it and passed elsewhere. Flaky tests do
-//! that too, so some of them are then run on the suspect once more, as probes. Only if those fail
-//! again is it quarantined.
+//! that too, so they are then run on the suspect again, as probes. Only if every probe fails is
+//! it quarantined.
 
 use std::collections::BTreeMap;
 
@@ -19,7 +19,8 @@ use crate::context::Context;
 /// A broken device fails tests fast, so after this many in a row it waits for their retries.
 const FAILURES_TO_PAUSE: usize = 5;
 const WITNESSES_TO_SUSPECT: usize = 3;
-const PROBES_TO_CONDEMN: u8 = 2;
+/// Each witness is probed twice running, which a test that fails every other time does not survive.
+const PROBES_TO_CONDEMN: u8 = 2 * WITNESSES_TO_SUSPECT as u8;
 
 /// One device of one worker.
 pub type Spot = (WorkerId, u32);
@@ -123,8 +124,11 @@ impl Variant {
 
     fn probe(&mut self, spot: Spot, probes_failed: u8) {
         let Some(record) = self.health.0.get_mut(&spot) else { return };
-        let witness =
-            record.witnesses.pop().and_then(|case| Some((case, record.failures.get(&case)?)));
+        let witness = record
+            .witnesses
+            .get(usize::from(probes_failed / 2))
+            .copied()
+            .and_then(|case| Some((case, record.failures.get(&case)?)));
         record.probes_failed = witness.as_ref().map(|_| probes_failed);
         self.queues
             .solo
@@ -140,7 +144,7 @@ impl Variant {
         } else if probes_failed < PROBES_TO_CONDEMN {
             self.probe(spot, probes_failed);
         } else {
-            let count = record.witnesses.len() + usize::from(probes_failed);
+            let count = record.witnesses.len();
             let why =
                 format!("failed {count} tests that pass elsewhere, and failed again when checked");
             return cx.condemned.push((spot, why));
@@ -150,7 +154,10 @@ impl Variant {
 
     /// A probe that was lost proves nothing either way.
     pub(super) fn probe_fell_through(&mut self, spot: Spot) {
-        self.health.0.entry(spot).or_default().probes_failed = None;
+        let record = self.health.0.entry(spot).or_default();
+        record.probes_failed = None;
+        // So that a witness whose probes are always lost is not asked for ever.
+        record.witnesses.drain(..record.witnesses.len().min(1));
         self.resume_if_cleared(spot);
     }
 

@@ -27,7 +27,7 @@ use std::time::Duration;
 
 use chipherd_model::{
     DeviceKind, Event, Need, News, ProcessId, Report, RunEvent, RunId, RunSpec, Settings, Stop,
-    VariantEvent, VariantId, VariantSpec, WorkerId,
+    SuiteStatus, VariantEvent, VariantId, VariantSpec, WorkerId,
 };
 
 use self::ledger::Ledger;
@@ -58,7 +58,7 @@ pub struct Variant {
     settings: Option<Settings>,
     awaits_confirmation: bool,
     stop: Option<Stop>,
-    status_if_empty: Option<u8>,
+    suite_statuses: Vec<SuiteStatus>,
     /// How many cases have ended badly for good.
     failures: u32,
     crashes_in_a_row: u32,
@@ -130,7 +130,7 @@ impl Variant {
             settings: None,
             awaits_confirmation: false,
             stop: None,
-            status_if_empty: None,
+            suite_statuses: Vec::new(),
             failures: 0,
             crashes_in_a_row: 0,
             notices: HashSet::new(),
@@ -172,7 +172,7 @@ impl Variant {
                 self.seal_fate(cx, id, Fate::ToldToFinish);
             }
             News::Fault(detail) => self.process_fault(cx, id, *detail),
-            News::StatusIfEmpty(status) => self.status_if_empty = Some(status),
+            News::SuiteStatus(status) => self.suite_statuses.push(status),
             News::Stop(stop) => self.stopped_by(cx, id, stop),
             News::Notice(text) => self.notice(cx, text),
             News::Output(text) => self.emit(cx, VariantEvent::Output(text)),

@@ -55,11 +55,13 @@ impl Variant {
         if let Role::Probe(spot) = ran.job.role {
             return self.probe_spoke(cx, spot, outcome.is_bad());
         }
-        if outcome == Outcome::Skipped && self.ledger[case].tries_used > 0 {
+        if matches!(outcome, Outcome::Skipped | Outcome::XFailed)
+            && self.ledger[case].tries_used > 0
+        {
             let name = self.ledger.name(ran.job.file, case);
             self.notice(
                 cx,
-                format!("{name} skipped when it was tried again, so its failure stands"),
+                format!("{name} did not pass when it was tried again, so its failure stands"),
             );
             return self.close(cx, case);
         }
@@ -80,7 +82,8 @@ impl Variant {
         let record = &mut self.ledger[case];
         record.tries_used += u32::from(!is_excused);
         record.failed_on.extend(spots(ran.grant));
-        let will_retry = is_active && record.tries_used <= self.spec.policy.retries;
+        let may_retry = is_excused || !report.involves_earlier_tests;
+        let will_retry = is_active && may_retry && record.tries_used <= self.spec.policy.retries;
         if will_retry {
             self.publish(
                 cx,

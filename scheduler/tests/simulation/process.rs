@@ -42,7 +42,13 @@ pub fn file_index(key: &str) -> usize {
 }
 
 fn report(outcome: Outcome, duration: Duration) -> Report {
-    Report { outcome, duration, detail: None, wants_more_devices: outcome == Outcome::Skipped }
+    Report {
+        outcome,
+        duration,
+        detail: None,
+        wants_more_devices: outcome == Outcome::Skipped,
+        involves_earlier_tests: false,
+    }
 }
 
 impl Process {

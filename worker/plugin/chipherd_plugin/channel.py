@@ -44,6 +44,8 @@ class Channel:
         self._socket = connection.detach()
         self._journal = os.open(f"{folder}/journal", os.O_WRONLY | os.O_APPEND)
         self._tickets = os.open(f"{folder}/tickets", os.O_RDONLY | os.O_NONBLOCK)
+        self._pread, self._page_bytes = os.pread, os.sysconf("SC_PAGE_SIZE")
+        self._statm = os.open("/proc/self/statm", os.O_RDONLY)
         self._unread = b""
         self._told_to_finish = False
 
@@ -84,6 +86,15 @@ class Channel:
             self._unread += more
             self._told_to_finish = not more
         return {"order": "finish"}
+
+    def wait_for_finish(self) -> None:
+        while self.receive()["order"] != "finish":
+            pass
+
+    def memory_in_use(self) -> int:
+        """Less mapped files and shared memory, which a new process would map again."""
+        _, resident, shared, *_ = self._pread(self._statm, 200, 0).split()
+        return (int(resident) - int(shared)) * self._page_bytes
 
     def take_ticket(self) -> bool:
         """Whether the next test is still ours. The worker recalls tests by taking tickets too."""

@@ -47,6 +47,7 @@ class Launch:
     collect: str
     seed: int
     process: int
+    memory_limit: int
 
 
 @dataclass(frozen=True)

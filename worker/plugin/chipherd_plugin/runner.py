@@ -15,8 +15,11 @@ from .timeouts import marked_micros
 
 
 class Runner:
-    def __init__(self, session: pytest.Session, channel: Channel, collection: Collection) -> None:
+    def __init__(
+        self, session: pytest.Session, channel: Channel, collection: Collection, memory_limit: int
+    ) -> None:
         self._session, self._channel, self._collection = session, channel, collection
+        self._memory_limit = memory_limit
         self._items: dict[str, list[pytest.Item]] = {}
         self._stand_ins: dict[object, pytest.Item] = {}
         self._reports: list[pytest.TestReport] = []
@@ -71,10 +74,10 @@ class Runner:
                 # The last test was torn down for a successor that has since been recalled.
                 self._tear_down_for(after)
                 break
-            self._run_test(item, nextitem)
+            self._run_test(item, nextitem, is_first=item is items[0])
         self._channel.send("shard_done")
 
-    def _run_test(self, item: pytest.Item, nextitem: pytest.Item) -> None:
+    def _run_test(self, item: pytest.Item, nextitem: pytest.Item, is_first: bool) -> None:
         session, channel = self._session, self._channel
         start = channel.clock()
         self._reports = []
@@ -82,6 +85,10 @@ class Runner:
             channel.send("timeout", micros, urgent=False)
         session.config.hook.pytest_runtest_protocol(item=item, nextitem=nextitem)
         report = test_report(self._reports, (channel.clock() - start) // 1000)
+        if report["outcome"] == "error" and not is_first and nextitem.parent is not item.parent:
+            report["involves_earlier_tests"] = any(
+                it.failed and it.when == "teardown" for it in self._reports
+            )
         self.tests_run += 1
         self._check_backend()
 
@@ -91,10 +98,12 @@ class Runner:
             cause = "session_failed" if session.shouldfail else {"exit": 2}
             reason = clip(str(session.shouldfail or session.shouldstop), MAX_MESSAGE)
             channel.send("stop", {"cause": cause, "message": reason})
-            while channel.receive()["order"] != "finish":
-                pass
+            channel.wait_for_finish()
         elif waits:
             channel.receive()  # The go-ahead, or the order to finish.
+        if channel.memory_in_use() > self._memory_limit:
+            channel.send("too_large")
+            channel.wait_for_finish()
 
     def _check_backend(self) -> None:
         """Tells the worker JAX's backend, once. It hears of it before any result that ran on it."""

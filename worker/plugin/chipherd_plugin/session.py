@@ -17,6 +17,10 @@ from .text import clip
 from .timeouts import TIMEOUT_MARKER, has_timeout_plugin
 
 
+class _OwnStatus(int):
+    """Equal to pytest's status, and yet to be told from the same number set by a hook."""
+
+
 class _Terminal(io.StringIO):
     """Drops what pytest's reporter writes, except while something worth keeping is written."""
 
@@ -33,6 +37,7 @@ class TestProcess:
         self._runner: Runner | None = None
         #: What pytest will exit with if nothing goes wrong after the last test.
         self._expected_status: int | None = None
+        self._was_status_set = False
         self._stacks = channel.stacks
         self._write_stacks_on_crash()
         faulthandler.register(signal.SIGTERM, self._stacks, chain=True)
@@ -63,7 +68,7 @@ class TestProcess:
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtestloop(self, session: pytest.Session) -> bool:
         config = session.config
-        self._runner = Runner(session, self._channel, self._collection)
+        self._runner = Runner(session, self._channel, self._collection, self._launch.memory_limit)
         config.pluginmanager.register(self._runner, "chipherd-runner")
         ready = {
             "settings": options.settings(config, self._options, self._collection.whole_because),
@@ -105,7 +110,11 @@ class TestProcess:
         if not (self._runner and self._runner.tests_run):
             withheld.add("cache/stepwise")
         internals.withhold_cache_keys(session.config, withheld)
+        usual = session.exitstatus
+        if usual == pytest.ExitCode.TESTS_FAILED:
+            usual = session.exitstatus = _OwnStatus(usual)
         yield
+        self._was_status_set = session.exitstatus is not usual
 
     @pytest.hookimpl(hookwrapper=True, trylast=True)
     def pytest_terminal_summary(self) -> Generator[None, Any, None]:
@@ -121,7 +130,12 @@ class TestProcess:
         if self._expected_status is None:
             return
         if self._expected_status == pytest.ExitCode.NO_TESTS_COLLECTED != status:
-            self._channel.send("status_if_empty", status % 256)
+            self._channel.send("suite_status", {"status": status % 256, "only_if_empty": True})
+        elif (
+            status == self._expected_status == pytest.ExitCode.TESTS_FAILED and self._was_status_set
+        ):
+            # This process's failures may yet pass on a retry.
+            self._channel.send("suite_status", {"status": status, "only_if_empty": False})
         elif status not in (0, self._expected_status):
             message = f"the suite or a plugin set pytest's exit status to {status}"
             self._channel.send("fault", {"message": message, "text": message})

@@ -16,7 +16,8 @@ def has_timeout_plugin(config: pytest.Config) -> bool:
 def marked_micros(item: pytest.Item) -> int | None:
     """A marker that cannot be read sets no limit of its own."""
     mark = item.get_closest_marker("timeout")
-    if mark is None:
+    # With `func_only` the marker leaves fixtures out, which only pytest-timeout can do.
+    if mark is None or (mark.kwargs.get("func_only") and has_timeout_plugin(item.config)):
         return None
     try:
         seconds = float(mark.args[0] if mark.args else mark.kwargs["timeout"])

@@ -28,6 +28,10 @@ pub struct Demise {
 }
 
 impl Demise {
+    pub fn is_forced(&self) -> bool {
+        self.fault.is_some()
+    }
+
     pub fn still_listens(&self) -> bool {
         !self.is_written_off
     }
@@ -41,16 +45,19 @@ impl Supervisor {
     }
 
     pub(super) async fn abort(&mut self) {
-        if self.demise.as_ref().is_some_and(|demise| demise.fault.is_some()) {
+        if self.demise.as_ref().is_some_and(Demise::is_forced) {
             return;
         }
+        let is_stuck_leaving =
+            self.watchdog.stage().is_leaving() && self.watchdog.elapsed() > 2 * ABORT_GRACE;
         self.finish().await;
         let (fault, kill_at) =
             (Some(self.last_words("was interrupted")), Some(Instant::now() + ABORT_GRACE));
-        self.demise = Some(Demise { fault, is_blameless: true, kill_at, is_written_off: false });
+        self.demise =
+            Some(Demise { fault, is_blameless: !is_stuck_leaving, kill_at, is_written_off: false });
+        self.dump_stacks().await;
         // One that has no work is already leaving, and a signal would only cut its teardown short.
         if !self.watchdog.stage().is_leaving() {
-            self.dump_stacks().await;
             self.keeper.request(Request::Interrupt).await;
         }
     }
@@ -113,7 +120,7 @@ impl Supervisor {
         }
         let stage = self.watchdog.stage().clone();
         let (mut fault, mut is_blameless) = match self.demise.take() {
-            Some(demise) if demise.fault.is_some() || matches!(stage, Stage::Exiting(_)) => {
+            Some(demise) if demise.is_forced() || matches!(stage, Stage::Exiting(_)) => {
                 (demise.fault, demise.is_blameless)
             }
             _ if matches!(stage, Stage::Exiting(Some(status)) if exit == Exit::Status(status)) => {

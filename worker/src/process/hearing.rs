@@ -16,7 +16,6 @@ const MAX_SHOWN_BYTES: usize = 16 << 20;
 
 impl Supervisor {
     pub(super) async fn read_journal(&mut self) {
-        let reported = self.tests_reported;
         while self.demise.as_ref().is_none_or(Demise::still_listens) {
             match self.journal.next() {
                 Ok(Some(message)) => {
@@ -29,9 +28,6 @@ impl Supervisor {
                     self.kill(&format!("wrote a message that cannot be read ({error})")).await
                 }
             }
-        }
-        if self.tests_reported > reported {
-            self.retire_if_too_large().await;
         }
     }
 
@@ -51,7 +47,7 @@ impl Supervisor {
         Some(match message {
             FromPlugin::Importing(_) | FromPlugin::Timeout(_) => return None,
             FromPlugin::TornDown(()) | FromPlugin::Closed(_) => return None,
-            FromPlugin::StatusIfEmpty(status) => News::StatusIfEmpty(status),
+            FromPlugin::SuiteStatus(status) => News::SuiteStatus(status),
             FromPlugin::Ready { mut ready, shows_output } => {
                 self.may_show = if shows_output { MAX_SHOWN_BYTES } else { 0 };
                 ready.versions.extend_from_slice(self.site.hardware.driver_versions());
@@ -73,14 +69,31 @@ impl Supervisor {
             }
             FromPlugin::ShardDone(()) => News::ShardDone,
             FromPlugin::Backend(backend) => {
-                self.has_backend = true;
+                self.has_worked = true;
                 let message = backend.check(&self.start).err()?;
                 self.kill_blamelessly(Detail::default()).await;
                 News::Stop(Stop::new(StopCause::Broken, message))
             }
+            FromPlugin::TooLarge(()) => {
+                self.finish().await;
+                let limit = text::bytes(memory::limit(&self.start, &self.site.hardware));
+                News::Retiring(format!(
+                    "replacing test processes on {} that grow past {limit} (--memory-limit)",
+                    self.site.name
+                ))
+            }
             FromPlugin::Notice(text) => News::Notice(text),
-            // On the way out of a broken device or an interrupt, more goes wrong as a matter of course.
-            FromPlugin::Fault(_) | FromPlugin::Stop { .. } if self.demise.is_some() => return None,
+            // On the way out of an interrupt or a broken device, more goes wrong as a matter of course.
+            FromPlugin::Fault(_) | FromPlugin::Stop { .. }
+                if self.demise.as_ref().is_some_and(Demise::is_forced) =>
+            {
+                return None;
+            }
+            FromPlugin::Fault(detail)
+                if self.demise.is_some() && symptoms::sticky_error(&detail.message).is_some() =>
+            {
+                return None;
+            }
             FromPlugin::Fault(detail) => News::Fault(detail),
             FromPlugin::Stop { cause, message } => {
                 let stop = cause.saying(message);
@@ -111,6 +124,7 @@ impl Supervisor {
             self.tell(&ToPlugin::Proceed).await;
         }
         if report.outcome == Outcome::Passed {
+            self.has_worked = true;
             self.site.health.report_success(&self.start.lease);
         }
         Some(News::Attempted { attempt, report })
@@ -123,7 +137,9 @@ impl Supervisor {
         };
         let raised = detail.text.lines().filter(|line| line.starts_with("E "));
         let errors = text::join(raised.chain([&*detail.message]), "\n");
-        if self.was_refused(&errors) {
+        let is_assertion =
+            ["assert ", "AssertionError"].iter().any(|it| detail.message.starts_with(it));
+        if !is_assertion && self.was_refused(&errors) {
             self.kill_blamelessly(detail.clone()).await;
             return None;
         }
@@ -134,9 +150,11 @@ impl Supervisor {
     }
 
     /// Whether an error says that the lease's devices could not be opened. If so, they are withheld.
-    /// Once JAX is up, this process is itself the holder, and the error is the test's own.
+    /// A process that has worked is itself the holder, and then the error is the test's own.
     pub(super) fn was_refused(&self, text: &str) -> bool {
-        let can_be = !self.has_backend && !self.start.lease.devices.is_empty();
+        let can_be = !self.has_worked
+            && !self.watchdog.stage().is_leaving()
+            && !self.start.lease.devices.is_empty();
         let line = symptoms::busy_device(text).filter(|_| can_be);
         line.inspect(|line| self.site.health.report_refusal(&self.start.lease, line)).is_some()
     }
@@ -149,19 +167,6 @@ impl Supervisor {
             );
             self.outbox.send(News::Retiring(why));
             self.let_go().await;
-        }
-    }
-
-    async fn retire_if_too_large(&mut self) {
-        let limit = memory::limit(&self.start, &self.site.hardware);
-        let pid = self.socket.as_ref().and_then(|socket| socket.peer_cred().ok()?.pid());
-        if !self.is_told_to_finish && pid.and_then(memory::in_use).is_some_and(|used| used > limit)
-        {
-            let (name, limit) = (&self.site.name, text::bytes(limit));
-            self.outbox.send(News::Retiring(format!(
-                "replacing test processes on {name} that grow past {limit} (--memory-limit)"
-            )));
-            self.finish().await;
         }
     }
 }

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use chipherd_model::{CollectMode, ProcessRef, Start, text};
 
 use super::folder::{LeaseFolder, PLUGIN_ENTRY};
+use super::memory;
 use crate::environment::Environment;
 use crate::keeper::Launch;
 use crate::site::Site;
@@ -30,7 +31,7 @@ pub fn plan(
     environment.set("CHIPHERD_WORKER", &site.name);
     environment.set("CHIPHERD_DEVICES", text::join(&start.lease.devices, ","));
     environment.set("PWD", &folder);
-    load_plugin(process, start, scratch.path(), &mut environment);
+    load_plugin(site, process, start, scratch.path(), &mut environment);
 
     let own_args = ["-m", "pytest", "-p", PLUGIN_ENTRY].into_iter();
     let args = own_args.chain(start.pytest.args.iter().map(String::as_str)).map(OsString::from);
@@ -53,7 +54,13 @@ fn is_withheld(name: &str) -> bool {
 }
 
 /// The plugin undoes both of these as soon as it is imported.
-fn load_plugin(process: ProcessRef, start: &Start, scratch: &Path, environment: &mut Environment) {
+fn load_plugin(
+    site: &Site,
+    process: ProcessRef,
+    start: &Start,
+    scratch: &Path,
+    environment: &mut Environment,
+) {
     let mut search_path = OsString::from(scratch);
     if let Some(users_own) = environment.get_os("PYTHONPATH").filter(|path| !path.is_empty()) {
         search_path.push(":");
@@ -70,6 +77,7 @@ fn load_plugin(process: ProcessRef, start: &Start, scratch: &Path, environment: 
         "collect": collect,
         "seed": start.pytest.seed,
         "process": process.process.0,
+        "memory_limit": memory::limit(start, &site.hardware),
     });
     environment.set("CHIPHERD_LAUNCH", launch.to_string());
 }

@@ -12,12 +12,3 @@ pub fn limit(start: &Start, hardware: &Hardware) -> u64 {
     let fair = hardware.host.memory_bytes as f64 * hardware.fraction_held(&start.lease);
     start.pytest.limits.memory_bytes.unwrap_or(LEAST_DEFAULT.max(fair as u64))
 }
-
-/// Mapped files and device memory are left out: the first can be dropped, the second is not RAM.
-pub fn in_use(pid: i32) -> Option<u64> {
-    let status = std::fs::read(format!("/proc/{pid}/status")).ok()?;
-    let status = String::from_utf8_lossy(&status);
-    let kib =
-        status.lines().find_map(|line| line.strip_prefix("RssAnon:"))?.split_whitespace().next()?;
-    Some(kib.parse::<u64>().ok()? << 10)
-}

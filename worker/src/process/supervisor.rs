@@ -49,7 +49,8 @@ pub struct Supervisor {
     pub(super) demise: Option<Demise>,
     pub(super) next_attempt: AttemptId,
     pub(super) tests_reported: u64,
-    pub(super) has_backend: bool,
+    /// Whether JAX is up or a test has passed, so that the devices must have been free.
+    pub(super) has_worked: bool,
     /// What it has written past pytest's capture, since the stage began.
     pub(super) output: Excerpt,
     /// How much more of that goes to the user's terminal.
@@ -93,7 +94,7 @@ impl Supervisor {
             demise: None,
             next_attempt: AttemptId::default(),
             tests_reported: 0,
-            has_backend: false,
+            has_worked: false,
             output: Excerpt::default(),
             may_show: 0,
         })

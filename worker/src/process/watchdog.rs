@@ -48,6 +48,10 @@ impl Watchdog {
         &self.stage
     }
 
+    pub fn elapsed(&self) -> Duration {
+        self.since.elapsed()
+    }
+
     pub fn enter(&mut self, stage: Stage) {
         (self.stage, self.since) = (stage, Instant::now());
     }
@@ -68,7 +72,7 @@ impl Watchdog {
             (Stage::TearingDown, limit) => (limit?.max(GRACE), "--timeout"),
             (Stage::Exiting(_), _) => (GRACE, "the time that it gets to exit"),
         };
-        (self.since.elapsed() >= limit)
+        (self.elapsed() >= limit)
             .then(|| format!("timed out after {} s ({source})", limit.as_secs_f64()))
     }
 }

@@ -46,9 +46,11 @@ pub enum FromPlugin {
         cause: Cause,
         message: String,
     },
+    /// It is past its memory limit, and waits to be told to finish.
+    TooLarge(()),
     /// The last fixtures are gone.
     TornDown(()),
-    StatusIfEmpty(u8),
+    SuiteStatus(model::SuiteStatus),
     /// pytest has returned, and Python should exit with this status.
     Closed(i32),
 }
@@ -60,6 +62,8 @@ pub struct Report {
     detail: Option<Box<Detail>>,
     #[serde(default)]
     wants_more_devices: bool,
+    #[serde(default)]
+    involves_earlier_tests: bool,
     /// What an expected failure raised. It may have harmed the device all the same.
     pub expected_error: Option<String>,
 }
@@ -89,8 +93,16 @@ pub enum Cause {
 }
 
 impl From<Report> for model::Report {
-    fn from(Report { outcome, micros, detail, wants_more_devices, .. }: Report) -> Self {
-        Self { outcome, duration: Duration::from_micros(micros), detail, wants_more_devices }
+    fn from(
+        Report { outcome, micros, detail, wants_more_devices, involves_earlier_tests, .. }: Report,
+    ) -> Self {
+        Self {
+            outcome,
+            duration: Duration::from_micros(micros),
+            detail,
+            wants_more_devices,
+            involves_earlier_tests,
+        }
     }
 }
 
