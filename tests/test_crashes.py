@@ -125,7 +125,7 @@ def test_the_run_timeout_says_where_each_test_was(project):
     project.module(
         "test_a.py", f"{HANGS}\n    def test_hangs(): deep_in_a_driver()\n    def test_b(): pass"
     )
-    run = project.run("--run-timeout=8", devices=1)
+    run = project.run("--run-timeout=15", devices=1)
     assert run.result == (2, {"error": 2})
     assert "in deep_in_a_driver" in run.report.text("test_hangs")
     assert "not run: the run timed out" in run.report.text("test_b")
@@ -133,7 +133,7 @@ def test_the_run_timeout_says_where_each_test_was(project):
 
 def test_start_up_has_a_deadline(project):
     project.module("conftest.py", f"{HANGS}\n    deep_in_a_driver()")
-    run = project.run("--startup-timeout=5")
+    run = project.run("--startup-timeout=12")
     assert (
         run.code == 3 and "--startup-timeout" in run.output and "in deep_in_a_driver" in run.output
     )

@@ -104,3 +104,8 @@ def test_a_runs_own_address_takes_no_other_runs(project):
     project.start_on_workers(address, 1).wait_for_output("workers can join")
     other = project.run("--coordinator", address, devices=None)
     assert other.code == 3 and "takes no runs" in other.output
+
+
+def test_a_runs_own_worker_is_waited_for_even_if_others_are_not(project):
+    project.module("test_a.py", "def test_a(): pass")
+    assert project.run("--worker-wait=0").result == (0, {"passed": 1})

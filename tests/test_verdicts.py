@@ -10,8 +10,8 @@ FAILS_ON_DEVICE_1 = """
     @pytest.mark.parametrize("n", range(10))
     def test_a(n):
         if witness.devices() == [1]:
-            witness.record("victim"); assert False
-        witness.wait_for("victim", {})
+            witness.wait_for("elsewhere"); witness.record("victim"); assert False
+        witness.record("elsewhere"); witness.wait_for("victim", {})
 """
 
 

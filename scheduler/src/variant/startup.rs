@@ -15,6 +15,8 @@ use crate::shape::Capacity;
 
 /// Workers that start with the run are not worth a message.
 const QUIET_WAIT: Duration = Duration::from_millis(500);
+/// Even the worker in the same process needs a moment to join.
+const LEAST_WAIT: Duration = Duration::from_secs(3);
 
 impl Variant {
     /// Fixes the variant's kind, once the expected workers are there.
@@ -31,13 +33,14 @@ impl Variant {
             return workers.into_iter().for_each(|worker| self.worker_joined(cx, worker));
         }
         let waited = cx.now.saturating_sub(self.submitted);
-        if waited < QUIET_WAIT.min(self.worker_wait) {
+        if waited < QUIET_WAIT {
             return;
         }
         let with_kind = self.spec.kind.map(|kind| format!(" with a {}", kind.noun()));
         let wanted = text::count(self.min_workers, "worker") + &with_kind.unwrap_or_default();
-        let limit = self.worker_wait.as_secs_f64();
-        if waited < self.worker_wait {
+        let patience = self.worker_wait.max(LEAST_WAIT);
+        let limit = patience.as_secs_f64();
+        if waited < patience {
             self.notice(cx, format!("waiting up to {limit} s for {wanted}; {joined} joined"));
         } else {
             let message = format!(
