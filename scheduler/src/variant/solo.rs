@@ -25,7 +25,13 @@ impl Variant {
             }
             let places: Vec<_> = self.places_for(&job).collect();
             let avoid = self.devices_to_avoid(&job, &places);
-            if matches!(job.role, Role::Probe(_)) && !self.sites.has_room(&places, &avoid) {
+            // A paused device may be waiting for these, so they must not wait for a worker to join.
+            let is_hopeless = match job.role {
+                Role::Probe(_) => !self.sites.has_room(&places, &avoid),
+                Role::Retry => places.is_empty() && !job.not_on.is_empty(),
+                Role::Usual => false,
+            };
+            if is_hopeless {
                 self.abandon(cx, job, Report::instant(Outcome::Error, Detail::default()));
                 continue;
             }

@@ -38,6 +38,12 @@ fn whatever_breaks_every_test_ends_with_one_outcome() {
     simulate(Scenario::stormy, |_| {});
 }
 
+/// The retry's ID was only in a process on a host that has since been lost.
+#[test]
+fn a_paused_device_does_not_wait_for_a_retry_that_cannot_run() {
+    checks::always(&world::World::run(Scenario::stormy(48691)));
+}
+
 #[test]
 fn retries_find_broken_devices_and_spare_the_others() {
     simulate(Scenario::with_retries, checks::the_blame_is_fair);
