@@ -20,7 +20,11 @@ const MAX_EVENT_BYTES: usize = 1 << 20;
 
 impl Variant {
     pub(super) fn want_pass(&mut self, file: FileId, need: Need) {
-        if self.ledger[file].passes.insert(need, Pass::Wanted) != Some(Pass::Wanted) {
+        let before = self.ledger[file].passes.insert(need, Pass::Wanted);
+        if before == Some(Pass::Done) {
+            self.ledger[file].repeated.insert(need);
+        }
+        if before != Some(Pass::Wanted) {
             self.enqueue(Job::new(file, need, Task::Pass));
         }
     }

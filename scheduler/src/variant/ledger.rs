@@ -1,6 +1,6 @@
 //! The files and tests that a variant knows of.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::ops::{Index, IndexMut};
 use std::sync::Arc;
 use std::time::Duration;
@@ -24,6 +24,8 @@ pub struct File {
     entry_of: HashMap<(Arc<str>, u32), usize>,
     /// The needs under whose lease the file must be collected, and whether it has been.
     pub passes: BTreeMap<Need, Pass>,
+    /// The needs whose pass is made again, to take over other tests. Their own are in the run.
+    pub repeated: BTreeSet<Need>,
     /// For each need that tests ask for: the most that one import has seen, and how many are in the run.
     pub census: BTreeMap<Need, (usize, usize)>,
     /// Problems on a small lease, kept back until the whole host has tried the file.
@@ -177,7 +179,7 @@ impl File {
     }
 
     pub fn has_passed(&self, need: Need) -> bool {
-        self.passes.get(&need) == Some(&Pass::Done)
+        self.passes.get(&need) == Some(&Pass::Done) || self.repeated.contains(&need)
     }
 
     pub fn withdraw_promises(&mut self, need: Need) {

@@ -18,14 +18,20 @@ fn seeds() -> std::ops::Range<u64> {
 }
 
 fn simulate(scenario: fn(u64) -> Scenario, check: fn(&world::World)) {
-    for seed in seeds() {
+    let try_seed = |seed| {
         let result = std::panic::catch_unwind(|| {
             let world = world::World::run(scenario(seed));
             checks::always(&world);
             check(&world);
         });
         assert!(result.is_ok(), "repeat with CHIPHERD_SEED={seed}");
-    }
+    };
+    let threads = std::thread::available_parallelism().map_or(1, usize::from);
+    std::thread::scope(|scope| {
+        for first in 0..threads {
+            scope.spawn(move || seeds().rev().skip(first).step_by(threads).for_each(try_seed));
+        }
+    });
 }
 
 #[test]
@@ -42,6 +48,11 @@ fn whatever_breaks_every_test_ends_with_one_outcome() {
 #[test]
 fn a_paused_device_does_not_wait_for_a_retry_that_cannot_run() {
     checks::always(&world::World::run(Scenario::stormy(48691)));
+}
+
+#[test]
+fn escalation_does_not_admit_a_random_id_a_second_time() {
+    checks::always(&world::World::run(Scenario::stormy(75346)));
 }
 
 #[test]
