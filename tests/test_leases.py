@@ -177,3 +177,22 @@ def test_a_test_that_is_switched_off_needs_no_devices(project):
         "test_a.py", "@pytest.mark.skip\n@pytest.mark.accelerators(8)\ndef test_a(): pass"
     )
     assert project.run().result == (0, {"skipped": 1})
+
+
+def test_tests_that_state_their_memory_are_packed_by_it(project):
+    # Two 40 GiB GPUs in shares of 10. All three fit at once, and each waits for the others.
+    for name, marker in {
+        "a": "2, memory='10GiB'",
+        "b": "1, memory='30GiB'",
+        "c": "1, memory='25GiB'",
+    }.items():
+        project.module(
+            f"test_{name}.py",
+            f"""
+            @pytest.mark.accelerators({marker})
+            def test_it(): witness.record("ran", witness.devices()); witness.wait_for("ran", 3)
+            """,
+        )
+    run = project.run(*gpu_flags(project.scratch), "--per-device", 4, devices=None)
+    assert run.result == (0, {"passed": 3})
+    assert sorted(project.values("ran")) == [[0], [0, 1], [1]]

@@ -24,10 +24,11 @@ KNOWN = {
 }
 
 
-def test_the_known_plugins_work_file_by_file(each_pytest):
+@pytest.mark.parametrize("xdist", [[], ["-pxdist.plugin"]], ids=["alone", "beside xdist"])
+def test_the_known_plugins_work_file_by_file(each_pytest, xdist):
     for number, source in enumerate(KNOWN.values()):
         each_pytest.module(f"test_{number}.py", source)
-    run = each_pytest.assert_same_as_pytest(*(f"-p{name}" for name in KNOWN))
+    run = each_pytest.assert_same_as_pytest(*xdist, *(f"-p{name}" for name in KNOWN))
     assert run.report.counts == {"failure": 4, "passed": 2}
     assert "imports every file" not in run.output
 
@@ -35,7 +36,7 @@ def test_the_known_plugins_work_file_by_file(each_pytest):
 def test_n_in_addopts_starts_no_nested_xdist(each_pytest):
     each_pytest.configure("addopts = -p xdist.plugin -n 3 --dist=worksteal")
     each_pytest.module(
-        "test_a.py", "def test_a(request): assert not hasattr(request.config, 'workerinput')"
+        "test_a.py", "def test_a(): assert sys.argv[0].endswith('pytest/__main__.py')"
     )
     run = each_pytest.run()
     assert run.result == (0, {"passed": 1}) and "imports every file" not in run.output
@@ -63,7 +64,8 @@ def test_pytest_randomly_has_one_seed(each_pytest):
         def pytest_unconfigure(config): witness.record("seed", config.option.randomly_seed)
     """,
     )
-    each_pytest.module("test_a.py", "def test_a(): pass")
-    assert each_pytest.run("--", "-p", "pytest_randomly").result == (0, {"passed": 1})
+    each_pytest.module("test_a.py", "def test_a(): witness.wait_for('b')")
+    each_pytest.module("test_b.py", "def test_b(): witness.record('b')")
+    assert each_pytest.run("--", "-p", "pytest_randomly").result == (0, {"passed": 2})
     first, second = each_pytest.values("seed")
     assert first == second

@@ -8,6 +8,7 @@ mod signals;
 mod state_dir;
 
 use std::process::ExitCode;
+use std::time::Duration;
 
 use chipherd_model::Verdict;
 use clap::Parser;
@@ -32,7 +33,8 @@ fn execute(command: Command) -> Result<Verdict, Failure> {
         Command::Run(_) => Builder::new_multi_thread().worker_threads(1).enable_all().build(),
         _ => Builder::new_current_thread().enable_all().build(),
     };
-    runtime.map_err(Failure::broken)?.block_on(async {
+    let runtime = runtime.map_err(Failure::broken)?;
+    let result = runtime.block_on(async {
         match command {
             Command::Run(flags) => return commands::run::execute(*flags).await,
             Command::Worker(flags) => commands::worker::execute(flags).await?,
@@ -43,5 +45,8 @@ fn execute(command: Command) -> Result<Verdict, Failure> {
             }
         }
         Ok(Verdict::Passed)
-    })
+    });
+    // A thread that is stuck on a disk must not keep the process.
+    runtime.shutdown_timeout(Duration::from_millis(200));
+    result
 }

@@ -1,6 +1,7 @@
 //! Turns what a user asked for into a spec, submits it, and follows the run.
 
 mod forward;
+mod guess;
 mod request;
 mod submission;
 

@@ -8,6 +8,7 @@ use chipherd_model::{
 };
 
 use crate::forward::{self, EnvRule};
+use crate::guess;
 
 /// What the user asked for, wherever they said it.
 #[derive(Clone, Debug)]
@@ -22,6 +23,7 @@ pub struct Request {
     pub min_workers: u32,
     pub worker_wait: Duration,
     pub run_timeout: Option<Duration>,
+    pub compile_cache: Option<u64>,
     pub limits: Limits,
     pub policy: Policy,
 }
@@ -52,10 +54,12 @@ impl Request {
             backend: self.backend,
             seed: RandomState::new().hash_one(()) as u32,
             limits: self.limits,
+            compile_cache: self.compile_cache,
         };
         let variant = VariantSpec {
             name: String::new(),
             kind: self.kind,
+            likely_files: guess::likely_files(&folder, &pytest.args),
             pytest: pytest.into(),
             policy: self.policy,
         };

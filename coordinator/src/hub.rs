@@ -4,13 +4,14 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use chipherd_model::{Offer, RunId, RunSpec, Stop, StopCause, VariantId, WorkerId};
+use chipherd_model::{Histories, Offer, RunId, RunSpec, Stop, StopCause, VariantId, WorkerId};
 use chipherd_proto::{HEARTBEAT, ToWire, v1};
 use chipherd_scheduler::{Output, Scheduler};
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, MissedTickBehavior};
 use tonic::Status;
 
+use crate::history::HistoryStore;
 use crate::log::{LogReader, LogWriter};
 use crate::peers::{Peers, Sink};
 use crate::store::{KEPT_RUNS, Store};
@@ -26,7 +27,7 @@ pub enum Input {
     Attach { hello: v1::Hello, offer: Offer, sink: Sink, reply: Reply<()> },
     Updates(WorkerId, v1::UpdateBatch),
     Goodbye(WorkerId),
-    Submit(RunSpec, Reply<RunId>),
+    Submit(RunSpec, Vec<Histories>, Reply<RunId>),
     Follow { run: RunId, received: u64, reply: Reply<LogReader> },
     Confirm(RunId, VariantId),
     Cancel(RunId, Stop),
@@ -35,6 +36,7 @@ pub enum Input {
 pub struct Hub {
     scheduler: Scheduler,
     store: Store,
+    history: HistoryStore,
     peers: Peers,
     runs: BTreeMap<RunId, Run>,
     epoch: Instant,
@@ -46,11 +48,11 @@ struct Run {
 }
 
 impl Hub {
-    pub fn spawn(store: Store) -> mpsc::Sender<Input> {
+    pub fn spawn(store: Store, history: HistoryStore) -> mpsc::Sender<Input> {
         let (sender, inbox) = mpsc::channel(INBOX_SIZE);
         let (scheduler, peers) = (Scheduler::default(), Peers::default());
         tokio::spawn(
-            Self { scheduler, store, peers, runs: BTreeMap::new(), epoch: Instant::now() }
+            Self { scheduler, store, history, peers, runs: BTreeMap::new(), epoch: Instant::now() }
                 .run(inbox),
         );
         sender
@@ -101,8 +103,8 @@ impl Hub {
                 Err(error) => self.give_up(worker, &format!("broke the protocol ({error})")),
             },
             Input::Goodbye(worker) => self.give_up(worker, "shut down"),
-            Input::Submit(spec, reply) => {
-                let _ = reply.send(self.submit(&spec));
+            Input::Submit(spec, histories, reply) => {
+                let _ = reply.send(self.submit(&spec, histories));
             }
             Input::Follow { run, received, reply } => {
                 let reader = self.runs.get(&run).map(|run| run.log.reader(received));
@@ -114,7 +116,7 @@ impl Hub {
         }
     }
 
-    fn submit(&mut self, spec: &RunSpec) -> Result<RunId, Status> {
+    fn submit(&mut self, spec: &RunSpec, histories: Vec<Histories>) -> Result<RunId, Status> {
         let (id, log) =
             self.store.create_run().map_err(|error| Status::internal(error.to_string()))?;
         tracing::info!("run {id} submitted");
@@ -123,7 +125,7 @@ impl Hub {
             self.runs.remove(&old);
         }
         self.runs.insert(id, Run { log, beats_unfollowed: 0 });
-        self.scheduler.submit(self.now(), id, spec);
+        self.scheduler.submit(self.now(), id, spec, histories);
         Ok(id)
     }
 
@@ -152,12 +154,19 @@ impl Hub {
     }
 
     fn carry_out(&mut self) {
+        let mut ended = Vec::new();
         for output in self.scheduler.take_outputs() {
             match output {
                 Output::Command(worker, command) => self.peers.command(worker, command),
                 Output::Event(id, event) => {
                     if let Some(run) = self.runs.get_mut(&id) {
                         run.log.append(&event.to_wire());
+                        // Before its client can hear of the end, and exit.
+                        ended.extend(
+                            run.log
+                                .is_complete()
+                                .then(|| self.history.record(id, run.log.reader(0))),
+                        );
                     }
                 }
             }
@@ -169,5 +178,6 @@ impl Hub {
                 self.scheduler.cancel(now, *id, &Stop::new(StopCause::Broken, failure));
             }
         }
+        ended.into_iter().for_each(|record| drop(tokio::task::spawn_blocking(record)));
     }
 }

@@ -2,6 +2,7 @@
 //!
 //! One task, the [`hub`], owns all state. The services only translate calls into its inputs.
 
+mod history;
 mod hub;
 mod log;
 mod peers;
@@ -20,6 +21,7 @@ use tokio_stream::wrappers::UnboundedReceiverStream;
 use tonic::transport::Server;
 use tonic::transport::server::{Router, TcpIncoming};
 
+use crate::history::HistoryStore;
 use crate::hub::Hub;
 use crate::service::Service;
 use crate::store::Store;
@@ -47,7 +49,14 @@ pub struct ListenError {
 
 impl Coordinator {
     pub fn start(state_dir: &Path) -> Result<Self, StoreError> {
-        Ok(Self { service: Service::new(Hub::spawn(Store::open(state_dir)?)) })
+        let history = HistoryStore::new(state_dir);
+        let hub = Hub::spawn(Store::open(state_dir)?, history.clone());
+        Ok(Self { service: Service::new(hub, history) })
+    }
+
+    /// Returns when what the ended runs have taught is stored.
+    pub async fn settle(&self) {
+        self.service.history.settle().await;
     }
 
     /// Serves the client and the worker of this same process.

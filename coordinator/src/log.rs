@@ -112,6 +112,12 @@ impl LogReader {
         }
     }
 
+    /// The next of the events that are there already. `None` after the last of them.
+    pub fn read_written(&mut self) -> io::Result<Option<Vec<v1::Event>>> {
+        let end = self.progress.borrow().bytes;
+        (self.offset < end).then(|| self.read(end)).transpose()
+    }
+
     /// Reads about a batch's worth of whole events, and at least one.
     fn read(&mut self, end: u64) -> io::Result<Vec<v1::Event>> {
         let mut first_length = [0; LENGTH_BYTES];

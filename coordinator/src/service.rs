@@ -9,6 +9,7 @@ use tokio::sync::{mpsc, oneshot};
 use tokio_stream::wrappers::{ReceiverStream, UnboundedReceiverStream};
 use tonic::{Request, Response, Status, Streaming};
 
+use crate::history::HistoryStore;
 use crate::hub::{Input, Reply};
 use crate::log::LogReader;
 
@@ -17,6 +18,7 @@ type Answer<T> = Result<Response<T>, Status>;
 #[derive(Clone)]
 pub struct Service {
     hub: mpsc::Sender<Input>,
+    pub history: HistoryStore,
 }
 
 fn shutting_down<E>(_: E) -> Status {
@@ -24,8 +26,8 @@ fn shutting_down<E>(_: E) -> Status {
 }
 
 impl Service {
-    pub fn new(hub: mpsc::Sender<Input>) -> Self {
-        Self { hub }
+    pub fn new(hub: mpsc::Sender<Input>, history: HistoryStore) -> Self {
+        Self { hub, history }
     }
 
     async fn tell(&self, input: Input) -> Answer<v1::Empty> {
@@ -83,7 +85,8 @@ impl Runs for Service {
         let request = request.into_inner();
         check_protocol(request.protocol)?;
         let spec = FromWire::from_wire(request.spec)?;
-        let run = self.ask(|reply| Input::Submit(spec, reply)).await?;
+        let histories = self.history.advice(&spec).await;
+        let run = self.ask(|reply| Input::Submit(spec, histories, reply)).await?;
         Ok(Response::new(v1::RunRef { run: run.0 }))
     }
 

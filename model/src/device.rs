@@ -17,6 +17,8 @@ pub enum DeviceKind {
 }
 
 impl DeviceKind {
+    pub const ALL: [Self; 4] = [Self::Cpu, Self::Simulated, Self::Gpu, Self::Tpu];
+
     /// The name of one device of this kind, in a sentence.
     pub fn noun(self) -> &'static str {
         match self {

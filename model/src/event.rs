@@ -38,6 +38,7 @@ pub enum VariantEvent {
     /// The variant's kind is fixed, and processes are about to start.
     Placed(DeviceKind),
     WorkerJoined(WorkerId, Arc<Offer>),
+    WorkerLeft(WorkerId),
     /// What is installed on a worker. Sent once for each.
     Versions(WorkerId, Vec<(String, String)>),
     /// If it names a report file, no test starts until the client has confirmed it.
@@ -48,6 +49,7 @@ pub enum VariantEvent {
     Opened {
         file: FileId,
         deselected: u32,
+        import_time: Duration,
     },
     /// More cases, numbered on from the last.
     Cases(Vec<Case>),
@@ -68,6 +70,8 @@ pub enum VariantEvent {
 pub struct TestFile {
     /// As it would be given to pytest.
     pub path: Arc<str>,
+    /// The same on every host and in every checkout.
+    pub key: Arc<str>,
 }
 
 /// Something that ends with exactly one outcome, and is one `testcase` in the report.

@@ -2,6 +2,7 @@
 
 mod device;
 mod event;
+mod history;
 mod id;
 mod message;
 mod need;
@@ -9,14 +10,17 @@ mod report;
 mod spec;
 mod state;
 pub mod text;
+mod usage;
 mod verdict;
 
 pub use device::*;
 pub use event::*;
+pub use history::*;
 pub use id::*;
 pub use message::*;
 pub use need::*;
 pub use report::*;
 pub use spec::*;
 pub use state::*;
+pub use usage::DeviceTime;
 pub use verdict::*;

@@ -47,6 +47,8 @@ pub struct Start {
     pub lease: Lease,
     /// The keys of files that have brought a starting process down, and must not be imported.
     pub spoiled_files: Vec<Arc<str>>,
+    /// How many one-device processes the variant's workers have room for.
+    pub slots: u32,
 }
 
 /// From a worker to the coordinator.
@@ -137,6 +139,10 @@ pub struct Settings {
     pub cache_dir: Option<String>,
     /// The user's pytest arguments that a repeat of one test would keep.
     pub repeat_args: Vec<String>,
+    /// Equal in runs that pick the same tests from a file, and empty if they pick all.
+    pub selection: String,
+    /// `--dist loadfile`.
+    pub keeps_files_whole: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
@@ -150,6 +156,8 @@ pub struct ListedFile {
     pub size: u64,
     /// Its text names a marker for several devices, so a larger lease may see more tests in it.
     pub names_larger_need: bool,
+    /// Its tests may be in an `xdist_group` with those of other files.
+    pub names_group: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]

@@ -13,6 +13,16 @@ pub enum Devices {
     All,
 }
 
+impl Devices {
+    /// `None` for the whole host.
+    pub fn count(self) -> Option<u32> {
+        match self {
+            Self::Count(count) => Some(count),
+            Self::All => None,
+        }
+    }
+}
+
 impl From<Option<u32>> for Devices {
     fn from(count: Option<u32>) -> Self {
         count.map_or(Self::All, Self::Count)

@@ -15,6 +15,17 @@ pub enum Outcome {
 }
 
 impl Outcome {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Failed => "failed",
+            Self::Error => "error",
+            Self::Passed => "passed",
+            Self::Skipped => "skipped",
+            Self::XFailed => "xfailed",
+            Self::XPassed => "xpassed",
+        }
+    }
+
     pub fn is_bad(self) -> bool {
         matches!(self, Self::Failed | Self::Error)
     }

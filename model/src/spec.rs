@@ -23,6 +23,16 @@ pub struct VariantSpec {
     pub kind: Option<DeviceKind>,
     pub pytest: Arc<PytestSpec>,
     pub policy: Policy,
+    /// The client's guess at the files of a small suite, which decides how many processes start
+    /// before pytest has listed them. Empty if it cannot tell, or they are many.
+    pub likely_files: Vec<LikelyFile>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct LikelyFile {
+    pub key: Arc<str>,
+    /// Its text shows only a few tests.
+    pub seems_small: bool,
 }
 
 /// How a variant's tests are run and judged.
@@ -67,6 +77,8 @@ pub struct PytestSpec {
     /// The same in every process of the variant, so that all collect the same tests.
     pub seed: u32,
     pub limits: Limits,
+    /// The most bytes in the worker's cache of JAX's compilations; `None` uses no such cache.
+    pub compile_cache: Option<u64>,
 }
 
 /// Where the suite is. Paths on the wire are relative to it.

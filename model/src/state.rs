@@ -5,9 +5,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::{
-    Activity, Attempt, Case, CaseId, CaseKind, DeviceKind, Event, Grant, Lease, Offer, Outcome,
-    Placement, ProcessId, Quarantine, Report, RunEvent, Settings, Stop, TestFile, VariantEvent,
-    VariantHeading, VariantId, WorkerId, text,
+    Activity, Attempt, Case, CaseId, CaseKind, DeviceKind, DeviceTime, Event, Grant, Lease, Offer,
+    Outcome, Placement, ProcessId, Quarantine, Report, RunEvent, Settings, Stop, TestFile,
+    VariantEvent, VariantHeading, VariantId, WorkerId, text, usage,
 };
 
 #[derive(Debug, Default)]
@@ -32,6 +32,7 @@ pub struct VariantState {
     pub processes: BTreeMap<ProcessId, ProcessState>,
     pub quarantines: Vec<Quarantine>,
     pub stop: Option<Stop>,
+    pub(crate) busy: DeviceTime,
     replaced: usize,
     counts: BTreeMap<Outcome, usize>,
 }
@@ -40,6 +41,8 @@ pub struct VariantState {
 pub struct WorkerState {
     pub offer: Arc<Offer>,
     pub versions: Vec<(String, String)>,
+    pub joined: Duration,
+    pub left: Option<Duration>,
 }
 
 #[derive(Debug)]
@@ -60,6 +63,8 @@ pub struct ProcessState {
     pub activity: Activity,
     /// When the activity began.
     pub since: Duration,
+    /// How many devices its grant amounts to.
+    weight: f64,
 }
 
 impl RunState {
@@ -119,12 +124,15 @@ impl RunState {
 }
 
 impl VariantState {
-    fn apply(&mut self, at: Duration, event: &VariantEvent) {
+    pub fn apply(&mut self, at: Duration, event: &VariantEvent) {
         match event {
             VariantEvent::Placed(kind) => self.kind = Some(*kind),
             VariantEvent::WorkerJoined(id, offer) => {
-                self.workers
-                    .insert(*id, WorkerState { offer: offer.clone(), versions: Vec::new() });
+                let (offer, versions) = (offer.clone(), Vec::new());
+                self.workers.insert(*id, WorkerState { offer, versions, joined: at, left: None });
+            }
+            VariantEvent::WorkerLeft(id) => {
+                self.workers.entry(*id).and_modify(|worker| worker.left = Some(at));
             }
             VariantEvent::Versions(id, versions) => {
                 if let Some(worker) = self.workers.get_mut(id) {
@@ -150,8 +158,16 @@ impl VariantState {
                 self.cases.extend(cases.iter().map(open));
             }
             VariantEvent::ProcessStarted(id, grant) => {
+                let weight = |own: &Placement| {
+                    Some(usage::weight(
+                        self.kind?,
+                        &self.workers.get(&own.worker)?.offer,
+                        &own.lease,
+                    ))
+                };
+                let weight = grant.iter().filter_map(weight).sum();
                 let (grant, activity) = (grant.clone(), Activity::Starting);
-                self.processes.insert(*id, ProcessState { grant, activity, since: at });
+                self.processes.insert(*id, ProcessState { grant, activity, since: at, weight });
             }
             VariantEvent::Activity(id, activity) => self.set_activity(*id, *activity, at),
             VariantEvent::Attempted(attempt) => self.record(attempt, at),
@@ -195,6 +211,8 @@ impl VariantState {
 
     fn set_activity(&mut self, id: ProcessId, activity: Activity, at: Duration) {
         if let Some(process) = self.processes.get_mut(&id) {
+            let seconds = at.saturating_sub(process.since).as_secs_f64();
+            self.busy.add(process.activity, seconds * process.weight);
             (process.activity, process.since) = (activity, at);
         }
     }

@@ -165,7 +165,8 @@ impl Fleet {
 }
 
 impl Host {
-    /// Takes the devices that are cheapest to clear, and then the least loaded.
+    /// Takes the devices that are cheapest to clear, and then the least loaded. A lease of several
+    /// shares takes the fullest that have room instead, which leaves room for other large ones.
     fn choose(&self, claim: &Claim) -> Option<Lease> {
         let Shape { devices: count, shares } = claim.shape;
         let fits = |resource, wanted| {
@@ -182,7 +183,9 @@ impl Host {
         }
         devices.sort_by_cached_key(|device| {
             let at_least = |status| self.load(Some(*device), |hold| hold.status >= status);
-            [Status::Busy, Status::Idle, Status::Leaving].map(at_least)
+            let loads = [Status::Busy, Status::Idle, Status::Leaving].map(at_least);
+            let gap = self.offer.per_device.checked_sub(loads[2] + shares).filter(|_| shares > 1);
+            (gap.unwrap_or(u32::MAX), loads)
         });
         devices.truncate(count as usize);
         devices.sort_unstable();

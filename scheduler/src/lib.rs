@@ -14,8 +14,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use chipherd_model::{
-    Command, Event, News, Offer, RunEvent, RunId, RunSpec, Stop, Trouble, Update, VariantId,
-    VariantSpec, WorkerId,
+    Command, Event, Histories, News, Offer, RunEvent, RunId, RunSpec, Stop, Trouble, Update,
+    VariantId, VariantSpec, WorkerId,
 };
 
 use crate::context::Context;
@@ -53,14 +53,17 @@ impl Scheduler {
         self.context.fleet.leave(worker);
     }
 
-    pub fn submit(&mut self, now: Duration, run: RunId, spec: &RunSpec) {
+    /// `histories` are in the order of the variants, and may be missing.
+    pub fn submit(&mut self, now: Duration, run: RunId, spec: &RunSpec, histories: Vec<Histories>) {
         let what = RunEvent::Started {
             variants: spec.variants.iter().map(VariantSpec::heading).collect(),
         };
         self.context.outputs.push(Output::Event(run, Event { at: Duration::ZERO, what }));
-        let variants = (0..).map(VariantId).zip(&spec.variants);
-        let variants =
-            variants.map(|(id, own)| (id, Variant::new(now, run, id, spec, own.clone())));
+        let mut histories = histories.into_iter();
+        let variants = (0..).map(VariantId).zip(&spec.variants).map(|(id, own)| {
+            let histories = histories.next().unwrap_or_default();
+            (id, Variant::new(now, run, id, spec, own.clone(), histories))
+        });
         self.runs.insert(run, Run { submitted: now, variants: variants.collect() });
     }
 

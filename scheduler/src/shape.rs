@@ -48,11 +48,19 @@ impl Capacity {
             Devices::Count(1) => Some(Shape { devices: 1, shares: self.shares_for(need) }),
             // libtpu is only known to work with one chip or with all of them.
             Devices::Count(_) if self.kind == DeviceKind::Tpu => alone(self.devices),
+            Devices::Count(count) if need.memory_bytes > 0 && self.memory_bytes > 0 => {
+                Some(Shape { devices: count, shares: self.shares_for(need) })
+            }
             Devices::Count(count) => alone(count),
             // On one device such a test would skip, although a host that can run it is there.
             Devices::All if self.devices == 1 && largest > 1 => None,
             Devices::All => alone(self.devices),
         }
+    }
+
+    /// Whether other processes have room beside this lease.
+    pub fn outsizes(self, shape: Shape) -> bool {
+        shape.devices < self.devices || shape.shares < self.per_device
     }
 
     fn shares_for(self, need: Need) -> u32 {
@@ -84,12 +92,13 @@ mod tests {
     }
 
     #[test]
-    fn only_one_device_tests_share_a_gpu_and_memory_takes_more_shares() {
+    fn several_gpus_are_only_shared_by_a_test_that_states_its_memory() {
         let gpu = host(DeviceKind::Gpu, 4, 4);
         let with_memory = |gib: u64| Need { memory_bytes: gib << 30, ..Need::ONE_DEVICE };
         assert_eq!(gpu.fit(Need::ONE_DEVICE, 4), shape(1, 1));
         assert_eq!(gpu.fit(Need::devices(2), 4), shape(2, 4));
         assert_eq!(gpu.fit(with_memory(13), 4), shape(1, 3));
+        assert_eq!(gpu.fit(Need { devices: Devices::Count(2), ..with_memory(7) }, 4), shape(2, 2));
         assert_eq!(gpu.fit(with_memory(24), 4), shape(1, 4));
         assert_eq!(gpu.fit(with_memory(25), 4), None);
     }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::hash::{BuildHasher, RandomState};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
@@ -13,7 +13,7 @@ use chipherd_proto::v1::{self, coordinator_message, worker_message};
 use chipherd_proto::{
     Backoff, Dialer, FromWire, HEARTBEAT, Link, MAX_SILENT_BEATS, PROTOCOL, ToWire, root_cause,
 };
-use tokio::sync::mpsc;
+use tokio::sync::{Semaphore, mpsc};
 use tokio::time::{Instant, MissedTickBehavior, timeout};
 use tokio_stream::wrappers::UnboundedReceiverStream;
 use tonic::{Code, Status, Streaming};
@@ -63,11 +63,22 @@ impl Worker {
         name: String,
         mut hardware: Hardware,
         workspace: Option<PathBuf>,
+        state_dir: &Path,
         dialer: Dialer,
     ) -> Self {
         let (sender, updates) = mpsc::unbounded_channel();
         let health = Health::new(hardware.device_count(), hardware.take_probe(), sender.clone());
-        let site = Arc::new(Site { name, hardware, workspace, health, updates: sender });
+        let state_dir = std::path::absolute(state_dir).unwrap_or_else(|_| state_dir.into());
+        let turns_to_start = Semaphore::new(hardware.host.cores.max(1) as usize).into();
+        let site = Arc::new(Site {
+            name,
+            hardware,
+            workspace,
+            state_dir,
+            turns_to_start,
+            health,
+            updates: sender,
+        });
         Self { site, dialer, life: Life::new(), stream: None, last_heard: Instant::now(), updates }
     }
 

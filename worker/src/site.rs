@@ -1,7 +1,8 @@
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use chipherd_model::{Update, Workspace};
-use tokio::sync::mpsc;
+use tokio::sync::{Semaphore, mpsc};
 
 use crate::Hardware;
 use crate::health::Health;
@@ -12,6 +13,11 @@ pub struct Site {
     pub hardware: Hardware,
     /// Where this host has the suite, if not at the client's path.
     pub workspace: Option<PathBuf>,
+    /// Absolute.
+    pub state_dir: PathBuf,
+    /// One for each core. Starting Python is pure computation, so processes that take turns are
+    /// ready sooner on average than if all share the cores, and the last is no later.
+    pub turns_to_start: Arc<Semaphore>,
     pub health: Health,
     /// One queue for news of processes and of devices, so that their order holds.
     pub updates: mpsc::UnboundedSender<Update>,

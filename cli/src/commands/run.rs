@@ -19,6 +19,8 @@ const REFRESH_INTERVAL: Duration = Duration::from_millis(100);
 const INTERRUPT_PATIENCE: Duration = Duration::from_secs(6);
 /// How much longer the summary then gets to reach a reader that may have stalled.
 const SUMMARY_PATIENCE: Duration = Duration::from_millis(500);
+/// How long the run's history gets to reach the disk.
+const HISTORY_PATIENCE: Duration = Duration::from_secs(20);
 
 /// What the outputs are fed with: events, or the reason why there will be no more.
 type Feed = Result<Vec<Event>, Stop>;
@@ -40,8 +42,8 @@ pub async fn execute(flags: RunFlags) -> Result<Verdict, Failure> {
     if let Some(path) = &flags.junit {
         outputs.add_report(path).map_err(unwritable)?;
     }
-    let dialer = match &flags.coordinator {
-        Some(address) => Dialer::Tcp(address.clone()),
+    let (dialer, own_coordinator) = match &flags.coordinator {
+        Some(address) => (Dialer::Tcp(address.clone()), None),
         None => start_own_daemons(&flags, state_dir.path()).await?,
     };
 
@@ -61,8 +63,13 @@ pub async fn execute(flags: RunFlags) -> Result<Verdict, Failure> {
         show_summary();
         sender.send(())
     });
+    let recorded = async {
+        if let Some(coordinator) = own_coordinator {
+            let _ = tokio::time::timeout(HISTORY_PATIENCE, coordinator.settle()).await;
+        }
+    };
     tokio::select! {
-        _ = shown => {}
+        _ = async { tokio::join!(shown, recorded) } => {}
         () = async { drop(interrupt.await); tokio::time::sleep(SUMMARY_PATIENCE).await } => {}
     }
     Ok(verdict)
@@ -80,13 +87,17 @@ fn request(flags: &RunFlags) -> Request {
         min_workers: flags.min_workers,
         worker_wait: flags.worker_wait,
         run_timeout: flags.faults.run_timeout(),
+        compile_cache: flags.compile_cache(),
         limits: flags.faults.limits(),
         policy: flags.faults.policy(),
     }
 }
 
 /// The same coordinator and worker as the daemons, in this process.
-async fn start_own_daemons(flags: &RunFlags, state_dir: &Path) -> Result<Dialer, Failure> {
+async fn start_own_daemons(
+    flags: &RunFlags,
+    state_dir: &Path,
+) -> Result<(Dialer, Option<Coordinator>), Failure> {
     let discover = || Hardware::discover(&flags.devices.options()).map_err(Failure::broken);
     let hardware = (!flags.no_local_worker).then(discover).transpose()?;
     let coordinator = Coordinator::start(state_dir).map_err(Failure::broken)?;
@@ -100,10 +111,11 @@ async fn start_own_daemons(flags: &RunFlags, state_dir: &Path) -> Result<Dialer,
     }
     if let Some(hardware) = hardware {
         tokio::spawn(
-            Worker::new(host_name(), hardware, None, dialer.clone()).run(std::future::pending()),
+            Worker::new(host_name(), hardware, None, state_dir, dialer.clone())
+                .run(std::future::pending()),
         );
     }
-    Ok(dialer)
+    Ok((dialer, Some(coordinator)))
 }
 
 async fn relay(mut submission: Submission, feed: mpsc::Sender<Feed>) {

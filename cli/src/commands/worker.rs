@@ -4,6 +4,7 @@ use chipherd_worker::{Hardware, Worker, host_name};
 use crate::failure::{Failure, on_this_host};
 use crate::flags::WorkerFlags;
 use crate::signals::StopSignals;
+use crate::state_dir::StateDir;
 
 pub async fn execute(flags: WorkerFlags) -> Result<(), Failure> {
     flags.coordinator.check_allowed(flags.insecure).map_err(Failure::usage)?;
@@ -14,6 +15,7 @@ pub async fn execute(flags: WorkerFlags) -> Result<(), Failure> {
         })
     });
     let workspace = workspace.transpose()?;
+    let state_dir = StateDir::open(flags.state_dir.as_deref())?;
     let hardware = Hardware::discover(&flags.devices.options()).map_err(Failure::broken)?;
     let offer = hardware.offer(flags.name.unwrap_or_else(host_name));
     tracing::info!("worker {} has {}", offer.name, offer.describe_devices());
@@ -24,6 +26,12 @@ pub async fn execute(flags: WorkerFlags) -> Result<(), Failure> {
         let signal = signals.next().await;
         tracing::info!("stopping on {signal}");
     };
-    let worker = Worker::new(offer.name, hardware, workspace, Dialer::Tcp(flags.coordinator));
+    let worker = Worker::new(
+        offer.name,
+        hardware,
+        workspace,
+        state_dir.path(),
+        Dialer::Tcp(flags.coordinator),
+    );
     worker.run(shutdown).await.map_err(Failure::broken)
 }

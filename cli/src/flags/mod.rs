@@ -51,7 +51,7 @@ pub struct WorkerFlags {
     /// Where this host has the suite [default: at the same path as the client]
     #[arg(long, value_name = "DIR")]
     pub workspace: Option<PathBuf>,
-    /// The worker's own folder; so far it keeps nothing there
+    /// Where to keep the compilation cache [default: .chipherd]
     #[arg(long, value_name = "DIR")]
     pub state_dir: Option<PathBuf>,
     /// Allow an address other than loopback, with no encryption and no authentication
@@ -66,7 +66,7 @@ pub struct CoordinatorFlags {
     /// The host:port at which workers and clients reach it
     #[arg(long, value_name = "ADDR")]
     pub listen: Address,
-    /// Where to keep the runs' events [default: .chipherd]
+    /// Where to keep the runs' events and history [default: .chipherd]
     #[arg(long, value_name = "DIR")]
     pub state_dir: Option<PathBuf>,
     /// Allow an address other than loopback, with no encryption and no authentication

@@ -37,6 +37,7 @@ impl RunFlags {
             .filter_map(|(flag, value)| Some([flag.to_owned(), value?]));
         let switches = [
             ("--no-local-worker", self.no_local_worker),
+            ("--compile-cache", self.compile_cache().is_some()),
             ("--insecure", self.insecure),
             ("--escalate-skips", self.faults.policy().escalate_skips),
             ("--share-busy-gpus", devices.share_busy_gpus),

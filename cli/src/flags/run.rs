@@ -9,7 +9,7 @@ use clap::{Args, ValueEnum};
 
 use super::devices::DeviceFlags;
 use super::faults::FaultFlags;
-use super::values::duration;
+use super::values::{duration, size};
 
 pub const EXAMPLES: &str = "\
 Examples:
@@ -46,6 +46,12 @@ pub struct RunFlags {
     /// The platform that JAX must start on, or `any` [default: that of the devices]
     #[arg(long, value_name = "NAME", value_parser = NonEmptyStringValueParser::new())]
     pub(super) expect_backend: Option<String>,
+    /// Keep what JAX compiles in each worker's state folder, for other processes and later runs
+    #[arg(long)]
+    compile_cache: bool,
+    /// How large that cache may grow
+    #[arg(long, value_name = "SIZE", default_value = "4GiB", value_parser = size, requires = "compile_cache")]
+    compile_cache_size: u64,
 
     #[command(flatten)]
     pub faults: FaultFlags,
@@ -91,6 +97,10 @@ impl RunFlags {
             Some(Collect::File) => CollectMode::File,
             Some(Collect::Whole) => CollectMode::Whole,
         }
+    }
+
+    pub fn compile_cache(&self) -> Option<u64> {
+        self.compile_cache.then_some(self.compile_cache_size)
     }
 
     pub fn expected_backend(&self) -> ExpectedBackend {

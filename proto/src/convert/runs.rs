@@ -12,10 +12,11 @@ same_values! {
 
 same_fields! {
     RunSpec { variants, min_workers, worker_wait, run_timeout }
-    VariantSpec { name, kind, pytest, policy }
+    VariantSpec { name, kind, pytest, policy, likely_files }
+    LikelyFile { key, seems_small }
     Policy { retries, fail_on_flaky, escalate_skips, isolate_files }
     VariantHeading { name, policy }
-    TestFile { path }
+    TestFile { path, key }
     Case { id, kind, file, position, need }
     Placement { worker, lease }
     Attempt { case, process, report, next, will_retry }
@@ -62,14 +63,17 @@ impl ToWire<What> for VariantEvent {
                 let offer = Arc::unwrap_or_clone(offer).to_wire();
                 What::WorkerJoined(v1::WorkerJoined { worker: worker.0, offer })
             }
+            Self::WorkerLeft(worker) => What::WorkerLeft(worker.0),
             Self::Versions(worker, versions) => {
                 What::Versions(v1::Versions { worker: worker.0, versions: versions.to_wire() })
             }
             Self::Configured(settings) => What::Configured(settings.to_wire()),
             Self::Files(files) => What::Files(v1::TestFiles { files: files.to_wire() }),
-            Self::Opened { file, deselected } => {
-                What::Opened(v1::Opened { file: file.0, deselected })
-            }
+            Self::Opened { file, deselected, import_time } => What::Opened(v1::Opened {
+                file: file.0,
+                deselected,
+                import_time: import_time.to_wire(),
+            }),
             Self::Cases(cases) => What::Cases(v1::Cases { cases: cases.to_wire() }),
             Self::ProcessStarted(process, grant) => What::ProcessStarted(v1::ProcessStarted {
                 process: process.0,
@@ -102,12 +106,15 @@ impl FromWire<v1::Event> for Option<model::Event> {
             What::WorkerJoined(it) => {
                 VariantEvent::WorkerJoined(from(it.worker)?, Arc::new(from(it.offer)?))
             }
+            What::WorkerLeft(worker) => VariantEvent::WorkerLeft(from(worker)?),
             What::Versions(it) => VariantEvent::Versions(from(it.worker)?, from(it.versions)?),
             What::Configured(settings) => VariantEvent::Configured(from(settings)?),
             What::Files(it) => VariantEvent::Files(from(it.files)?),
-            What::Opened(it) => {
-                VariantEvent::Opened { file: from(it.file)?, deselected: it.deselected }
-            }
+            What::Opened(it) => VariantEvent::Opened {
+                file: from(it.file)?,
+                deselected: it.deselected,
+                import_time: from(it.import_time)?,
+            },
             What::Cases(it) => VariantEvent::Cases(from(it.cases)?),
             What::ProcessStarted(it) => {
                 VariantEvent::ProcessStarted(from(it.process)?, from(it.grant)?)

@@ -21,11 +21,11 @@ same_fields! {
     Device { kind, index, model, memory_bytes, id }
     Offer { name, devices, per_device, cpu_slots, notes }
     Lease { devices, shares }
-    PytestSpec { python, workspace, args, env, collect, backend, seed, limits }
+    PytestSpec { python, workspace, args, env, collect, backend, seed, limits, compile_cache }
     Limits { timeout, startup_timeout, memory_bytes }
     Settings {
         maxfail, max_processes, collect_only, whole_because, verbosity,
-        junit_path, junit_prefix, junit_suite_name, cache_dir, repeat_args
+        junit_path, junit_prefix, junit_suite_name, cache_dir, repeat_args, selection, keeps_files_whole
     }
     Detail { message, text, stdout, stderr, log }
     Report { outcome, duration, detail, wants_more_devices, involves_earlier_tests }
@@ -43,15 +43,7 @@ both_ways!(
     |spec| Arc::new(from(spec)?)
 );
 
-both_ways!(
-    Devices,
-    Option<u32>,
-    |devices| match devices {
-        Devices::Count(count) => Some(count),
-        Devices::All => None,
-    },
-    |count| count.into()
-);
+both_ways!(Devices, Option<u32>, |devices| devices.count(), |count| count.into());
 
 both_ways!(
     Workspace,

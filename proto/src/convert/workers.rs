@@ -10,9 +10,9 @@ same_values! {
 
 same_fields! {
     Command { to, order }
-    Start { pytest, kind, kind_was_chosen, lease, spoiled_files }
+    Start { pytest, kind, kind_was_chosen, lease, spoiled_files, slots }
     Ready { settings, versions, files_digest }
-    ListedFile { key, path, node_id, size, names_larger_need }
+    ListedFile { key, path, node_id, size, names_larger_need, names_group }
     SuiteStatus { status, only_if_empty }
     Findings { tests, problems }
     FoundTest { id, occurrence, need, batch, affinity, skip_reason }

@@ -8,7 +8,7 @@ use console::Style;
 
 use super::advice;
 use super::screen::Screen;
-use super::words::{counts, label, one_line, printable, time};
+use super::words::{counts, device_time, label, one_line, printable, time};
 use crate::node_id;
 
 /// Further failures are only counted. All have been shown in full above, and are in the report.
@@ -95,6 +95,11 @@ impl Summary {
                 Style::new().bold().apply_to(printable(&command))
             ));
         }
+        state
+            .variants
+            .iter()
+            .filter_map(|it| device_time(it, state.elapsed))
+            .for_each(|line| screen.line(line));
         for report in reports {
             screen.line(format!("Report: {}", printable(&report.to_string_lossy())));
         }

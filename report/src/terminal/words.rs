@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::time::Duration;
 
-use chipherd_model::{Outcome, RunState, text};
+use chipherd_model::{DeviceKind, Outcome, RunState, VariantState, text};
 use console::Style;
 
 /// Tests' text can neither move the cursor nor recolour the screen. Colour codes are dropped, and
@@ -47,15 +47,15 @@ pub fn label(outcome: Outcome) -> String {
 /// `1 failed`, `2 passed` and so on, in pytest's words and order.
 pub fn counts(state: &RunState) -> Vec<String> {
     let deselected = state.variants.iter().map(|variant| variant.deselected).sum();
-    let of = |outcome, word| (state.count(outcome), style(outcome), word);
+    let of = |outcome| (state.count(outcome), style(outcome), outcome.name());
     let parts = [
-        of(Outcome::Failed, "failed"),
-        of(Outcome::Passed, "passed"),
-        of(Outcome::Skipped, "skipped"),
+        of(Outcome::Failed),
+        of(Outcome::Passed),
+        of(Outcome::Skipped),
         (deselected, Style::new().yellow(), "deselected"),
-        of(Outcome::XFailed, "xfailed"),
-        of(Outcome::XPassed, "xpassed"),
-        of(Outcome::Error, "error"),
+        of(Outcome::XFailed),
+        of(Outcome::XPassed),
+        of(Outcome::Error),
     ];
     let spell = |(count, style, word): (usize, Style, &str)| {
         let text =
@@ -63,6 +63,22 @@ pub fn counts(state: &RunState) -> Vec<String> {
         style.apply_to(text).to_string()
     };
     parts.into_iter().filter(|(count, ..)| *count > 0).map(spell).collect()
+}
+
+/// `Device time 4m16s: 71% tests, 9% imports, 8% start-up, 12% idle`.
+pub fn device_time(variant: &VariantState, now: Duration) -> Option<String> {
+    let spent = variant.device_time(now);
+    let total = Duration::try_from_secs_f64(spent.total()).ok().filter(|_| spent.tests > 0.0)?;
+    let parts = [
+        (spent.tests, "tests"),
+        (spent.imports, "imports"),
+        (spent.startup, "start-up"),
+        (spent.idle, "idle"),
+    ];
+    let parts =
+        parts.map(|(seconds, what)| format!("{:.0}% {what}", 100.0 * seconds / spent.total()));
+    let whose = if variant.kind == Some(DeviceKind::Cpu) { "CPU slot" } else { "Device" };
+    Some(format!("{whose} time {}: {}", time(total), parts.join(", ")))
 }
 
 /// `0.42s`, `3m07s`, `1h02m`.

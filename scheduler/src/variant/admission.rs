@@ -179,7 +179,7 @@ impl Variant {
         let file = &self.ledger[id];
         let count: usize =
             file.census.values().map(|(seen, admitted)| seen.saturating_sub(*admitted)).sum();
-        if count == 0 || file.passes.values().any(|pass| *pass == Pass::Wanted) {
+        if count == 0 || file.passes.values().any(|pass| *pass != Pass::Done) {
             return;
         }
         if let Some(example) = file.entries.iter().find(|entry| entry.claim != EntryClaim::Admitted)

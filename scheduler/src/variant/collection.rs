@@ -1,7 +1,6 @@
 //! Importing files: asking for it, and turning what was admitted into cases and shards.
 
-use std::collections::{BTreeSet, HashMap};
-use std::time::Duration;
+use std::collections::HashMap;
 
 use chipherd_model::{
     Case, CaseId, CaseKind, Certainty, Collection, Detail, FileId, Findings, FoundTest,
@@ -10,6 +9,7 @@ use chipherd_model::{
 
 use super::Variant;
 use super::admission::{Admission, simplify};
+use super::forecast::expected_times;
 use super::ledger::{EntryClaim, Pass};
 use super::process::{Fate, Purpose, State};
 use super::queue::{Job, Shard, Task};
@@ -20,11 +20,9 @@ const MAX_EVENT_BYTES: usize = 1 << 20;
 
 impl Variant {
     pub(super) fn want_pass(&mut self, file: FileId, need: Need) {
-        let before = self.ledger[file].passes.insert(need, Pass::Wanted);
-        if before == Some(Pass::Done) {
-            self.ledger[file].repeated.insert(need);
-        }
-        if before != Some(Pass::Wanted) {
+        if !self.ledger[file].wants(need) {
+            let pass = self.ledger[file].passes.entry(need);
+            pass.and_modify(|pass| *pass = Pass::WantedAgain).or_insert(Pass::Wanted);
             self.enqueue(Job::new(file, need, Task::Pass));
         }
     }
@@ -56,6 +54,8 @@ impl Variant {
             self.seal_fate(cx, id, Fate::Drains);
             return job.into_iter().for_each(|job| self.enqueue(job));
         }
+        let is_first = process.imported.is_empty();
+        process.came_for = job.is_none().then_some(file);
         let (entries, positions) = self.ledger[file].index(&found.tests);
         if process.imported.insert(file, positions).is_none() {
             self.ledger[file].importers.push(id);
@@ -68,7 +68,10 @@ impl Variant {
                 if names_larger_need && !self.ledger[file].opened && self.sites.largest() > 1 {
                     self.want_pass(file, Need::WHOLE_HOST);
                 }
-                self.mark_opened(cx, file, deselected, duration);
+                if !std::mem::replace(&mut self.ledger[file].opened, true) {
+                    self.forecast.imported(&mut self.ledger[file], duration, is_first);
+                    self.emit(cx, VariantEvent::Opened { file, deselected, import_time: duration });
+                }
                 self.complete_pass(
                     cx,
                     id,
@@ -102,15 +105,7 @@ impl Variant {
         }
     }
 
-    fn mark_opened(&mut self, cx: &mut Context, id: FileId, deselected: u32, duration: Duration) {
-        let file = &mut self.ledger[id];
-        if !std::mem::replace(&mut file.opened, true) {
-            file.import_time = duration;
-            self.emit(cx, VariantEvent::Opened { file: id, deselected });
-        }
-    }
-
-    /// Announces tests, and cuts them into shards. The importer keeps the first of each need.
+    /// Announces tests, and cuts them into shards. The importer keeps them, until others help.
     pub(super) fn admit(
         &mut self,
         cx: &mut Context,
@@ -132,13 +127,20 @@ impl Variant {
             }
             shards[*index].1.tests.push_back(case);
         }
-        let mut kept = BTreeSet::new();
+        self.unbalanced |=
+            self.ledger[file].importers.len() > 1 || !self.idle.iter().all(|it| *it == id);
         for (need, shard) in shards {
+            let is_of_group = shard.affinity.is_some() && self.ledger[file].listed.names_group;
             let job = Job::new(file, need, Task::Shard(shard));
-            if self.spec.policy.isolate_files || (!self.collects_whole() && kept.insert(need)) {
+            if self.spec.policy.isolate_files {
                 self.assign(cx, id, job);
-            } else {
+            } else if self.collects_whole() {
                 self.enqueue(job);
+            } else if is_of_group {
+                self.queues.held.entry(file).or_default().push(job);
+                self.unbalanced = true;
+            } else {
+                self.assign(cx, id, job);
             }
         }
     }
@@ -150,8 +152,12 @@ impl Variant {
         tests: impl Iterator<Item = (usize, Need)>,
     ) -> Vec<CaseId> {
         let (mut ids, mut cases, mut bytes) = (Vec::new(), Vec::new(), 0);
-        for (entry, need) in tests {
-            ids.push(self.ledger.add_case(entry));
+        let tests: Vec<_> = {
+            let (file, expected) = (&self.ledger[file], expected_times(&self.ledger[file]));
+            tests.map(|(entry, need)| (entry, need, expected(&file.entries[entry].id))).collect()
+        };
+        for (entry, need, expected) in tests {
+            ids.push(self.ledger.add_case(entry, expected));
             let (position, entry) = (entry as u32, &mut self.ledger[file].entries[entry]);
             entry.claim = EntryClaim::Admitted;
             bytes += entry.id.len() + size_of::<Case>();

@@ -3,12 +3,12 @@
 use std::collections::VecDeque;
 
 use chipherd_model::{
-    Activity, AttemptId, CaseId, Detail, Findings, Order, Outcome, ProcessId, Report,
+    Activity, AttemptId, CaseId, Detail, Findings, Need, Order, Outcome, ProcessId, Report,
 };
 
 use super::Variant;
 use super::process::{Fate, Process, Purpose, Running, State};
-use super::queue::{Job, Role, Shard, Task};
+use super::queue::{Job, Role, Task};
 use crate::context::Context;
 
 /// How many workers may fail to match a job before it is given up.
@@ -38,15 +38,30 @@ impl Variant {
             let may_go_on = !is_used_up && !self.health.pauses(&process.grant);
             let job = match (process.backlog.pop_front(), process.fate) {
                 (Some(job), _) => job,
+                (None, Fate::Stays) if may_go_on && process.came_for.is_some() => return,
                 (None, Fate::Stays) if may_go_on => {
-                    match self.queues.pop(|need| process.serves(need, largest)) {
+                    if self.accept_invitation(cx, id) {
+                        return;
+                    }
+                    let serves =
+                        |need| self.processes.get(&id).is_some_and(|it| it.serves(need, largest));
+                    match self.queues.pop(serves) {
                         Some(job) => job,
                         None => return self.leave_idle(cx, id),
                     }
                 }
                 (None, _) => return self.seal_fate(cx, id, Fate::ToldToFinish),
             };
-            self.begin(cx, id, job);
+            let owner = self.owner_of(&job, id);
+            let must_wait = owner == id && self.must_wait_its_turn(&job);
+            let Some(process) = self.processes.get_mut(&id) else { return };
+            if must_wait {
+                process.backlog.push_front(job);
+                self.sync_status(cx, id);
+                return self.leave_idle(cx, id);
+            }
+            process.found_no_work = false;
+            if owner == id { self.begin(cx, id, job) } else { self.assign(cx, owner, job) }
         }
     }
 
@@ -73,18 +88,16 @@ impl Variant {
         let Task::Shard(shard) = &mut job.task else {
             return match self.spoiled_files.get(&self.ledger[job.file].listed.key) {
                 Some(report) => self.abandon(cx, job, report.clone()),
-                None => self.import(cx, id, Purpose::Job(job)),
+                None => {
+                    if job.need == Need::ONE_DEVICE
+                        && self.ledger[job.file].opener.replace(id).is_none()
+                    {
+                        self.invite_helpers(job.file);
+                    }
+                    self.import(cx, id, Purpose::Job(job))
+                }
             };
         };
-        if let Some(key) = shard.affinity.clone() {
-            let owner = self.owners.entry((job.need, key)).or_insert(id);
-            if !self.processes.contains_key(owner) || is_picky || !job.not_on.is_empty() {
-                *owner = id;
-            } else if *owner != id {
-                let owner = *owner;
-                return self.assign(cx, owner, job);
-            }
-        }
         let Some(positions) = self.processes.get(&id).and_then(|p| p.imported.get(&job.file))
         else {
             return self.import(cx, id, Purpose::Job(job));
@@ -100,13 +113,20 @@ impl Variant {
         let first_attempt = AttemptId(self.attempts_made);
         self.attempts_made += tests.len() as u64;
         let file = self.ledger[job.file].listed.key.clone();
-        self.set_state(cx, id, State::Running(Running { job, tests, next_attempt: first_attempt }));
+        let expected = self.expected_time(&tests);
+        self.affinities.begin(&job, id);
+        self.set_state(
+            cx,
+            id,
+            State::Running(Running { job, tests, expected, next_attempt: first_attempt }),
+        );
         self.order(cx, id, Order::Run { file, first_attempt, positions });
         self.show(cx, id, Activity::Running(first));
     }
 
     pub(super) fn import(&mut self, cx: &mut Context, id: ProcessId, purpose: Purpose) {
         let file = purpose.file();
+        self.ledger[file].helpers += u32::from(matches!(purpose, Purpose::Help(_)));
         self.set_state(cx, id, State::Importing { purpose, found: Findings::default() });
         self.order(cx, id, Order::Collect { file: self.ledger[file].listed.key.clone() });
         self.show(cx, id, Activity::Importing(file));
@@ -118,9 +138,7 @@ impl Variant {
         if let (Task::Shard(shard), Role::Usual) = (&job.task, job.role) {
             let has_them = |other: &&ProcessId| self.can_run(**other, &job, shard.tests.iter());
             if let Some(&other) = self.ledger[job.file].importers.iter().find(has_them) {
-                if let Task::Shard(Shard { affinity: Some(key), .. }) = &job.task {
-                    self.owners.insert((job.need, key.clone()), other);
-                }
+                self.affinities.set_owner(&job, other);
                 return self.assign(cx, other, job);
             }
         }

@@ -33,7 +33,12 @@ impl Variant {
                 self.refuse_queued_work(cx);
             }
         } else if !self.processes.values().any(Self::may_yet_share) {
-            let is_spare = |p: &Process| matches!(p.state, State::Idle | State::Claimed);
+            // One that is starting may yet list other files, unless its like has been there before.
+            let is_proven = |worker| self.sites.get(worker).is_some_and(|site| site.proven);
+            let is_spare = |p: &Process| match p.state {
+                State::Starting => p.need == Need::ONE_DEVICE && p.workers().all(is_proven),
+                _ => matches!(p.state, State::Idle | State::Claimed),
+            };
             let spare = self.processes.iter().filter(|(_, process)| is_spare(process));
             for id in spare.map(|(id, _)| *id).collect::<Vec<_>>() {
                 self.seal_fate(cx, id, Fate::ToldToFinish);
@@ -109,7 +114,7 @@ impl Variant {
             self.settle(cx, case, None, report("not run"));
         }
         for file in self.ledger.file_ids() {
-            let passes = self.ledger[file].passes.iter().filter(|(_, pass)| **pass == Pass::Wanted);
+            let passes = self.ledger[file].passes.iter().filter(|(_, pass)| **pass != Pass::Done);
             for need in passes.map(|(need, _)| *need).collect::<Vec<_>>() {
                 let what = if self.ledger[file].opened {
                     "not imported again on a larger lease"

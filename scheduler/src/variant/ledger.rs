@@ -1,11 +1,13 @@
 //! The files and tests that a variant knows of.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::ops::{Index, IndexMut};
 use std::sync::Arc;
 use std::time::Duration;
 
-use chipherd_model::{CaseId, FileId, FoundTest, ListedFile, Need, Problem, ProcessId, text};
+use chipherd_model::{
+    CaseId, FileHistory, FileId, FoundTest, ListedFile, Need, Problem, ProcessId, text,
+};
 
 use super::health::Spot;
 
@@ -24,8 +26,6 @@ pub struct File {
     entry_of: HashMap<(Arc<str>, u32), usize>,
     /// The needs under whose lease the file must be collected, and whether it has been.
     pub passes: BTreeMap<Need, Pass>,
-    /// The needs whose pass is made again, to take over other tests. Their own are in the run.
-    pub repeated: BTreeSet<Need>,
     /// For each need that tests ask for: the most that one import has seen, and how many are in the run.
     pub census: BTreeMap<Need, (usize, usize)>,
     /// Problems on a small lease, kept back until the whole host has tried the file.
@@ -49,7 +49,12 @@ pub struct File {
     /// Tests that skipped for want of devices, and wait for the whole host's pass.
     pub escalated: Vec<CaseId>,
     pub crashes_in_a_row: u32,
+    pub history: Option<FileHistory>,
+    /// The process that was last given its first pass.
+    pub opener: Option<ProcessId>,
     pub import_time: Duration,
+    /// Whether that time was also its process's first import.
+    pub was_imported_first: bool,
     pub test_time: Duration,
     pub tests_timed: u32,
 }
@@ -58,6 +63,8 @@ pub struct File {
 pub enum Pass {
     Wanted,
     Done,
+    /// To take over other tests. Its own are in the run.
+    WantedAgain,
 }
 
 pub struct Entry {
@@ -79,6 +86,8 @@ pub enum EntryClaim {
 pub struct CaseRecord {
     /// Its place in its file's entries.
     pub entry: usize,
+    /// From history; zero without.
+    pub expected: Duration,
     pub settled: bool,
     /// Whether its latest published result is a bad one.
     pub has_failed: bool,
@@ -108,8 +117,8 @@ impl Ledger {
         })
     }
 
-    pub fn add_case(&mut self, entry: usize) -> CaseId {
-        self.cases.push(CaseRecord { entry, ..CaseRecord::default() });
+    pub fn add_case(&mut self, entry: usize, expected: Duration) -> CaseId {
+        self.cases.push(CaseRecord { entry, expected, ..CaseRecord::default() });
         CaseId(self.cases.len() as u32 - 1)
     }
 
@@ -175,11 +184,11 @@ impl File {
     }
 
     pub fn wants(&self, need: Need) -> bool {
-        self.passes.get(&need) == Some(&Pass::Wanted)
+        self.passes.get(&need).is_some_and(|pass| *pass != Pass::Done)
     }
 
     pub fn has_passed(&self, need: Need) -> bool {
-        self.passes.get(&need) == Some(&Pass::Done) || self.repeated.contains(&need)
+        self.passes.get(&need).is_some_and(|pass| *pass != Pass::Wanted)
     }
 
     pub fn withdraw_promises(&mut self, need: Need) {

@@ -43,6 +43,7 @@ impl Variant {
             self.process_vanished(cx, id, &what);
         }
         self.sites.lose(worker, what, cx.now);
+        self.emit(cx, VariantEvent::WorkerLeft(worker));
     }
 
     pub(super) fn process_vanished(&mut self, cx: &mut Context, id: ProcessId, why: &str) {

@@ -3,10 +3,13 @@
 //! The state is declared here. Each submodule adds the methods for one concern.
 
 mod admission;
+mod affinity;
+mod changeover;
 mod collection;
 mod dispatch;
 mod ending;
 mod escalation;
+mod forecast;
 mod health;
 mod ledger;
 mod loss;
@@ -21,15 +24,17 @@ mod startup;
 mod steal;
 mod watch;
 
-use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
 use chipherd_model::{
-    DeviceKind, Event, Need, News, ProcessId, Report, RunEvent, RunId, RunSpec, Settings, Stop,
-    SuiteStatus, VariantEvent, VariantId, VariantSpec, WorkerId,
+    DeviceKind, Event, FileId, Histories, Need, News, ProcessId, Report, RunEvent, RunId, RunSpec,
+    Settings, Stop, SuiteStatus, VariantEvent, VariantId, VariantSpec, WorkerId,
 };
 
+use self::affinity::Affinities;
+use self::forecast::Forecast;
 use self::ledger::Ledger;
 use self::process::{Fate, Process};
 use self::queue::Queues;
@@ -41,6 +46,8 @@ use crate::context::Context;
 const BALANCE_INTERVAL: Duration = Duration::from_millis(50);
 /// Balancing visits every process, so a large variant does it less often than it could.
 const BALANCE_REST_PER_PROCESS: Duration = Duration::from_micros(20);
+/// While every process has work and more is queued, there is seldom anything to change.
+const SATURATED_SLOWDOWN: u32 = 10;
 
 pub struct Variant {
     run: RunId,
@@ -69,6 +76,9 @@ pub struct Variant {
     sites: Sites,
     health: health::Records,
     ledger: Ledger,
+    /// Until the kind is fixed.
+    histories: Histories,
+    forecast: Forecast,
     /// The files that brought a starting process down, by key, and how.
     spoiled_files: BTreeMap<Arc<str>, Report>,
     queues: Queues,
@@ -80,8 +90,9 @@ pub struct Variant {
     idle: BTreeSet<ProcessId>,
     /// Idle processes that have not looked for work since something changed for them.
     woken: Vec<ProcessId>,
-    /// The process that runs the tests of each affinity key.
-    owners: HashMap<(Need, Arc<str>), ProcessId>,
+    affinities: Affinities,
+    /// Files whose tests the next free processes should share, ahead of queued work.
+    invitations: VecDeque<(FileId, Need)>,
     /// Needs for which a busy worker has been cleared. Once each, so that leases don't flap.
     cleared_for: BTreeSet<Need>,
     processes_made: u32,
@@ -116,6 +127,7 @@ impl Variant {
         id: VariantId,
         whole: &RunSpec,
         spec: VariantSpec,
+        histories: Histories,
     ) -> Self {
         Self {
             run,
@@ -138,13 +150,16 @@ impl Variant {
             sites: Sites::default(),
             health: health::Records::default(),
             ledger: Ledger::default(),
+            histories,
+            forecast: Forecast::default(),
             spoiled_files: BTreeMap::new(),
             queues: Queues::default(),
             listings: HashSet::new(),
             processes: BTreeMap::new(),
             idle: BTreeSet::new(),
             woken: Vec::new(),
-            owners: HashMap::new(),
+            affinities: Affinities::default(),
+            invitations: VecDeque::new(),
             cleared_for: BTreeSet::new(),
             processes_made: 0,
             attempts_made: 0,
@@ -201,10 +216,12 @@ impl Variant {
     /// Everything that looks at the variant as a whole.
     fn balance(&mut self, cx: &mut Context) {
         self.unbalanced = false;
+        self.release_groups();
         self.start_solo_jobs(cx);
         self.woken.extend(&self.idle);
         self.dispatch_woken(cx);
         let helpers_wanted = self.steal(cx);
+        self.dispatch_woken(cx);
         self.provision(cx, &helpers_wanted);
         self.launch_claimed(cx);
         self.name_slow_work(cx);
@@ -218,7 +235,13 @@ impl Variant {
         }
         let rest = BALANCE_REST_PER_PROCESS * self.processes.len() as u32;
         let urgent = self.unbalanced || self.fleet_epoch != cx.fleet.epoch();
-        self.last_balance + if urgent { rest } else { rest.max(BALANCE_INTERVAL) }
+        let is_saturated = self.idle.is_empty() && self.queues.len(Need::ONE_DEVICE) > 0;
+        self.last_balance
+            + match (urgent, is_saturated) {
+                (true, _) => rest,
+                (false, false) => rest.max(BALANCE_INTERVAL),
+                (false, true) => rest.max(BALANCE_INTERVAL) * SATURATED_SLOWDOWN,
+            }
     }
 
     pub fn confirm(&mut self) {

@@ -1,6 +1,7 @@
 //! The scheduler's view of a test process, and the changes of state that all concerns share.
 
 use std::collections::{HashMap, VecDeque};
+use std::sync::Arc;
 use std::time::Duration;
 
 use chipherd_model::{
@@ -17,7 +18,7 @@ use crate::fleet::Status;
 use crate::shape::{Capacity, Shape};
 
 pub struct Process {
-    pub grant: Grant,
+    pub grant: Arc<Grant>,
     pub capacity: Capacity,
     pub shape: Shape,
     /// The need that it was started for.
@@ -33,6 +34,8 @@ pub struct Process {
     pub imported: HashMap<FileId, Positions>,
     /// Who gets the tests that have been asked back from this process.
     pub recall_for: Option<ProcessId>,
+    /// The file that it has imported as a helper, until it gets its part or there is none.
+    pub came_for: Option<FileId>,
     /// Whether it has finished any import or test.
     pub made_progress: bool,
     /// Whether it has looked for work in its present state, and there was none.
@@ -65,6 +68,8 @@ pub struct Running {
     pub job: Job,
     /// Those without a result, the current one first.
     pub tests: VecDeque<CaseId>,
+    /// What history says that they take.
+    pub expected: Duration,
     pub next_attempt: AttemptId,
 }
 
@@ -102,6 +107,10 @@ impl Process {
     /// Whether the whole host would be more devices than this process has.
     pub fn could_have_more(&self, largest: u32) -> bool {
         (1..largest).contains(&self.shape.devices) && !self.serves(Need::WHOLE_HOST, largest)
+    }
+
+    pub fn running(&self) -> Option<&Running> {
+        if let State::Running(running) = &self.state { Some(running) } else { None }
     }
 
     pub fn is_on_its_way(&self) -> bool {
@@ -160,7 +169,7 @@ impl Variant {
         let Some(process) = self.processes.get_mut(&id) else { return };
         let is_spare = matches!(process.state, State::Idle) && process.backlog.is_empty();
         let status = if is_spare { Status::Idle } else { Status::Busy };
-        for placement in &process.grant {
+        for placement in process.grant.iter() {
             if !cx.fleet.set_status(placement.worker, holder, status) {
                 process.fate = process.fate.max(Fate::Drains);
             }
@@ -175,6 +184,7 @@ impl Variant {
     pub(super) fn assign(&mut self, cx: &mut Context, id: ProcessId, job: Job) {
         let Some(process) = self.processes.get_mut(&id) else { return self.enqueue(job) };
         process.backlog.push_back(job);
+        process.came_for = None;
         if matches!(process.state, State::Idle) {
             self.set_state(cx, id, State::Idle);
         }

@@ -17,22 +17,41 @@ impl Variant {
     pub(super) fn provision(&mut self, cx: &mut Context, helpers: &BTreeMap<Need, usize>) {
         if self.phase == Phase::Listing {
             // Waiting for the list would put a second start-up before every run.
-            return self.add_processes(cx, Need::ONE_DEVICE, usize::MAX);
+            let wanted = self.first_processes().saturating_sub(self.processes.len());
+            return self.add_processes(cx, Need::ONE_DEVICE, wanted);
         }
         if !self.hands_out_work() {
             return;
         }
         // Large needs first: small ones fit around them, and not the other way round.
         let needs: BTreeSet<Need> = self.queues.needs().chain(helpers.keys().copied()).collect();
-        for need in needs.into_iter().rev() {
+        self.drop_needless_claims(cx, &needs);
+        // A group's owner must not lose its devices while it waits for the group's next file.
+        let spares_owners = self.affinities.are_open();
+        for need in
+            needs.into_iter().rev().filter(|need| !spares_owners || *need <= Need::ONE_DEVICE)
+        {
             let wanted = self.queues.len(need) + helpers.get(&need).unwrap_or(&0);
             let coming = self.serving(need).filter(|p| p.is_on_its_way() && p.backlog.is_empty());
             self.add_processes(cx, need, wanted.saturating_sub(coming.count()));
-            self.clear_a_worker_for(cx, need);
+            self.change_over_early(cx, need);
         }
     }
 
-    fn serving(&self, need: Need) -> impl Iterator<Item = &Process> {
+    /// Others have done the work while these waited for their devices.
+    fn drop_needless_claims(&mut self, cx: &mut Context, needs: &BTreeSet<Need>) {
+        let is_needless = |it: &Process| {
+            matches!(it.state, State::Claimed)
+                && it.backlog.is_empty()
+                && !needs.iter().any(|need| it.serves(*need, self.sites.largest()))
+        };
+        let needless = self.processes.iter().filter(|(_, process)| is_needless(process));
+        for id in needless.map(|(id, _)| *id).collect::<Vec<_>>() {
+            self.drop_claim(cx, id);
+        }
+    }
+
+    pub(super) fn serving(&self, need: Need) -> impl Iterator<Item = &Process> {
         let largest = self.sites.largest();
         self.processes.values().filter(move |p| p.fate == Fate::Stays && p.serves(need, largest))
     }
@@ -52,27 +71,6 @@ impl Variant {
                     wanted -= 1;
                     workers.push_back(place);
                 }
-            }
-        }
-    }
-
-    /// On one host a larger need waits until the small work is done, when the devices fall idle
-    /// anyway. With several hosts and much small work left, one changes over at once while the
-    /// others keep going.
-    fn clear_a_worker_for(&mut self, cx: &mut Context, need: Need) {
-        let is_starved = need > Need::ONE_DEVICE
-            && self.queues.len(need) > 0
-            && !self.cleared_for.contains(&need)
-            && self.queues.len(Need::ONE_DEVICE) > self.processes.len()
-            && self.serving(need).next().is_none();
-        if is_starved && self.sites.able(Need::ONE_DEVICE).nth(1).is_some() {
-            let (places, paused): (Vec<_>, _) =
-                (self.sites.able(need).collect(), self.health.paused());
-            if places
-                .into_iter()
-                .any(|place| self.claim(cx, need, place, Evict::Anybody, &paused).is_some())
-            {
-                self.cleared_for.insert(need);
             }
         }
     }
@@ -103,7 +101,7 @@ impl Variant {
         self.processes_made += 1;
         self.unbalanced = true;
         let process = Process {
-            grant: vec![Placement { worker, lease }],
+            grant: vec![Placement { worker, lease }].into(),
             capacity,
             shape,
             need,
@@ -114,6 +112,7 @@ impl Variant {
             backlog: VecDeque::new(),
             imported: HashMap::new(),
             recall_for: None,
+            came_for: None,
             made_progress: false,
             found_no_work: false,
         };
@@ -158,12 +157,13 @@ impl Variant {
                         kind: self.kind,
                         kind_was_chosen: self.spec.kind.is_some(),
                         lease,
+                        slots: self.sites.slots(),
                         spoiled_files: self.spoiled_files.keys().cloned().collect(),
                     });
                     cx.outputs
                         .push(Output::Command(worker, Command { to: self.process_ref(id), order }));
                 }
-                self.emit(cx, VariantEvent::ProcessStarted(id, grant));
+                self.emit(cx, VariantEvent::ProcessStarted(id, grant.to_vec()));
             }
         }
     }

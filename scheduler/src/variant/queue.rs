@@ -1,7 +1,9 @@
 //! Work that waits for a process.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, VecDeque, vec_deque};
 use std::sync::Arc;
+use std::time::Duration;
 
 use chipherd_model::{CaseId, FileId, Need, WorkerId};
 
@@ -48,8 +50,16 @@ impl Job {
     }
 
     pub fn for_one(&self, case: CaseId, role: Role) -> Self {
-        let shard = Shard { tests: [case].into(), ..Shard::default() };
+        let shard = Shard { tests: [case].into(), batch: 0, affinity: self.affinity().cloned() };
         Self { role, ..Self::new(self.file, self.need, Task::Shard(shard)) }
+    }
+
+    pub fn affinity(&self) -> Option<&Arc<str>> {
+        if let Task::Shard(shard) = &self.task { shard.affinity.as_ref() } else { None }
+    }
+
+    pub fn tests(&self) -> vec_deque::Iter<'_, CaseId> {
+        if let Task::Shard(shard) = &self.task { shard.tests.iter() } else { Default::default() }
     }
 
     /// The same job for other tests.
@@ -62,8 +72,18 @@ impl Job {
     }
 }
 
-/// Lower goes first.
-type Priority = (u8, u64);
+/// Lower goes first, and equals in the order in which they came.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Priority {
+    /// Tests that are known, and imports that cost nothing.
+    AtOnce,
+    /// Everything is imported already, and plugins may have chosen the order.
+    Batch(u32),
+    /// A group is serial, and waits for all its files.
+    OfGroups,
+    FailedLastTime,
+    Longest(Reverse<Duration>),
+}
 
 #[derive(Default)]
 pub struct Queues {
@@ -71,6 +91,8 @@ pub struct Queues {
     shared: BTreeMap<Need, BTreeMap<(Priority, u64), Job>>,
     /// Jobs that each get a new process of their own choosing.
     pub solo: VecDeque<Job>,
+    /// Shards of groups, which wait for earlier files.
+    pub held: BTreeMap<FileId, Vec<Job>>,
     arrivals: u64,
 }
 
@@ -95,6 +117,10 @@ impl Queues {
         self.shared.get(&need).map_or(0, BTreeMap::len)
     }
 
+    pub fn jobs_for(&self, need: Need) -> impl Iterator<Item = &Job> {
+        self.shared.get(&need).into_iter().flat_map(BTreeMap::values)
+    }
+
     pub fn needs(&self) -> impl Iterator<Item = Need> {
         self.shared.keys().copied()
     }
@@ -104,7 +130,7 @@ impl Queues {
     }
 
     pub fn is_empty(&self) -> bool {
-        self.shared.is_empty() && self.solo.is_empty()
+        self.shared.is_empty() && self.solo.is_empty() && self.held.is_empty()
     }
 
     pub fn take_all(&mut self) -> Vec<Job> {
@@ -125,13 +151,16 @@ impl Variant {
             _ if file.needs_fresh_process || job.role != Role::Usual || !job.not_on.is_empty() => {
                 return self.queues.solo.push_back(job);
             }
-            // Everything is imported already, and plugins may have chosen the order.
-            Task::Pass if self.collects_whole() => (0, 0),
-            Task::Shard(shard) if self.collects_whole() => (1, shard.batch.into()),
-            Task::Shard(_) => (0, 0),
+            Task::Shard(shard) if self.collects_whole() => Priority::Batch(shard.batch),
+            Task::Shard(_) => Priority::AtOnce,
+            Task::Pass if self.collects_whole() => Priority::AtOnce,
+            Task::Pass if file.listed.names_group => Priority::OfGroups,
+            Task::Pass if file.history.as_ref().is_some_and(|it| it.has_failed) => {
+                Priority::FailedLastTime
+            }
             // One process gains nothing from another order than pytest's.
-            Task::Pass if self.sites.runs_one_process() => (1, 0),
-            Task::Pass => (1, u64::MAX - file.listed.size),
+            Task::Pass if self.sites.slots() == 1 => Priority::Longest(Reverse(Duration::ZERO)),
+            Task::Pass => Priority::Longest(Reverse(self.forecast.pass_time(file, job.need))),
         };
         self.queues.push(priority, job);
     }

@@ -1,5 +1,7 @@
 //! Outcomes: every attempt is judged here, and every case is settled here, once.
 
+use std::time::Duration;
+
 use chipherd_model::{
     Attempt, AttemptId, Case, CaseId, Detail, Grant, Order, Outcome, ProcessId, Report, Stop,
     StopCause, VariantEvent, text,
@@ -34,6 +36,7 @@ impl Variant {
             return;
         };
         running.next_attempt.0 += 1;
+        running.expected = running.expected.saturating_sub(self.ledger[case].expected);
         let (job, grant) = (running.job.clone(), process.grant.clone());
         (process.since, process.made_progress) = (cx.now, true);
         let file = &mut self.ledger[job.file];
@@ -102,6 +105,7 @@ impl Variant {
         if matches!(self.processes.get(&id).map(|p| &p.state), Some(State::Running(_)))
             && let State::Running(running) = self.set_state(cx, id, State::Idle)
         {
+            self.unbalanced |= running.job.affinity().is_some();
             self.enqueue_rest(running);
         }
     }
@@ -167,7 +171,7 @@ impl Variant {
         process: Option<ProcessId>,
         report: Report,
     ) {
-        let id = self.ledger.add_case(0);
+        let id = self.ledger.add_case(0, Duration::ZERO);
         self.emit(cx, VariantEvent::Cases(vec![case]));
         self.settle(cx, id, process, report);
     }

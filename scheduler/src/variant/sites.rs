@@ -20,6 +20,7 @@ pub struct Sites {
     /// The most devices that one of them has had. It never falls, so that losing the large hosts
     /// does not turn whole-host tests into skips on a small one.
     largest: u32,
+    slots: u32,
     /// The workers that have been lost: when, what they had, and what became of them.
     lost: Vec<(Duration, Capacity, String)>,
 }
@@ -53,6 +54,13 @@ impl Suspect {
 }
 
 impl Site {
+    fn slots(&self) -> u32 {
+        match self.capacity.devices {
+            0 => self.offer.cpu_slots,
+            devices => devices * self.offer.per_device,
+        }
+    }
+
     pub fn started(&mut self, lease: &Lease) {
         self.proven = true;
         self.failed_starts.remove(&Suspect::of(lease));
@@ -106,13 +114,16 @@ impl Sites {
         let (offer, (failed_starts, troubles)) = (offer.clone(), Default::default());
         let site =
             Site { offer, capacity, proven: false, start_failure: None, failed_starts, troubles };
+        self.slots = self.slots.saturating_add(site.slots());
         self.sites.insert(worker, site);
         true
     }
 
     pub fn lose(&mut self, worker: WorkerId, what_happened: String, now: Duration) {
-        self.lost
-            .extend(self.sites.remove(&worker).map(|site| (now, site.capacity, what_happened)));
+        if let Some(site) = self.sites.remove(&worker) {
+            self.slots = self.slots.saturating_sub(site.slots());
+            self.lost.push((now, site.capacity, what_happened));
+        }
     }
 
     /// Returns false if the variant does not use that worker.
@@ -164,12 +175,9 @@ impl Sites {
         self.largest
     }
 
-    pub fn runs_one_process(&self) -> bool {
-        let alone = |site: &Site| match site.capacity.devices {
-            0 => site.offer.cpu_slots == 1,
-            devices => devices == 1 && site.offer.per_device == 1,
-        };
-        self.sites.len() == 1 && self.all().all(alone)
+    /// How many one-device processes the workers have room for.
+    pub fn slots(&self) -> u32 {
+        self.slots
     }
 
     /// The workers that can meet a need, busy or not.

@@ -7,6 +7,7 @@ use chipherd_model::{
     VariantEvent, WorkerId, text,
 };
 
+use super::forecast::Forecast;
 use super::process::State;
 use super::sites::describe_offers;
 use super::{Phase, Variant};
@@ -27,6 +28,8 @@ impl Variant {
         if joined >= self.min_workers {
             let best = offers().map(|offer| offer.kind()).max().unwrap_or(DeviceKind::Cpu);
             self.kind = self.spec.kind.unwrap_or(best);
+            let history = std::mem::take(&mut self.histories).remove(&self.kind);
+            self.forecast = Forecast::new(history.unwrap_or_default());
             self.phase = Phase::Listing;
             self.emit(cx, VariantEvent::Placed(self.kind));
             let workers: Vec<_> = cx.fleet.offers().map(|(worker, _)| worker).collect();
@@ -142,14 +145,21 @@ impl Variant {
         let need = if process.shape.devices > 1 { process.need } else { Need::ONE_DEVICE };
         let added: Vec<_> =
             files.into_iter().filter_map(|file| self.ledger.add_file(file)).collect();
-        let paths =
-            added.iter().map(|file| TestFile { path: self.ledger[*file].listed.path.clone() });
-        self.emit(cx, VariantEvent::Files(paths.collect()));
+        let mut named = Vec::new();
+        for file in &added {
+            let file = &mut self.ledger[*file];
+            self.forecast.add(file);
+            named.push(TestFile { path: file.listed.path.clone(), key: file.listed.key.clone() });
+        }
+        self.emit(cx, VariantEvent::Files(named));
         for file in added {
             if need != Need::ONE_DEVICE {
                 self.ledger[file].only_found_for = Some(need);
             }
             self.want_pass(file, need);
+            if self.ledger[file].listed.names_group {
+                self.affinities.expect(file);
+            }
             if self.ledger[file].listed.names_larger_need && self.sites.largest() > 1 {
                 self.want_pass(file, Need::WHOLE_HOST);
             }

@@ -6,7 +6,7 @@ use chipherd_model::*;
 
 use crate::process::file_index;
 use crate::scenario::{Act, Quirk, Suite};
-use crate::world::{Run, World};
+use crate::world::{Execution, Run, World};
 
 pub fn nothing_is_over_leased(world: &World, host: usize) {
     let offer = &world.scenario.hosts[host].1;
@@ -167,6 +167,7 @@ pub fn nothing_but_the_truth(world: &World) {
     let largest =
         world.scenario.hosts.iter().map(|(_, offer)| offer.devices.len() as u32).max().unwrap_or(0);
     for (suite, run) in world.scenario.suites.iter().zip(&world.runs) {
+        groups_keep_together(world, suite, run);
         let outcomes = outcomes(run);
         for (index, file) in suite.files.iter().enumerate() {
             let has_no_tests = file.quirk == Quirk::Unimportable
@@ -198,6 +199,31 @@ pub fn nothing_but_the_truth(world: &World) {
                     "executions of {index}::{number}"
                 );
             }
+        }
+    }
+}
+
+/// A group's tests never overlap. Those for one device share a process and keep their order, unless
+/// another run or a file's quirk takes that process away.
+fn groups_keep_together(world: &World, suite: &Suite, run: &Run) {
+    let is_plain = world.runs.len() == 1
+        && suite.settings.whole_because.is_none()
+        && suite.files.iter().all(|file| file.quirk == Quirk::None)
+        && suite
+            .files
+            .iter()
+            .flat_map(|file| &file.tests)
+            .all(|test| test.need == Need::ONE_DEVICE);
+    for key in ["a", "b"] {
+        let is_member = |it: &&Execution| suite.files[it.file].tests[it.test].affinity == Some(key);
+        let members: Vec<_> = run.executions.iter().filter(is_member).collect();
+        for [before, after] in members.array_windows() {
+            assert!(before.span.end <= after.span.start, "group {key} overlaps");
+            let is_in_order = (before.file, before.test) < (after.file, after.test);
+            assert!(
+                !is_plain || (before.process == after.process && is_in_order),
+                "group {key} is torn"
+            );
         }
     }
 }

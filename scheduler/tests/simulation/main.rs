@@ -5,6 +5,7 @@
 mod checks;
 mod process;
 mod scenario;
+mod speed;
 mod world;
 
 use std::time::Duration;
@@ -50,6 +51,12 @@ fn a_paused_device_does_not_wait_for_a_retry_that_cannot_run() {
     checks::always(&world::World::run(Scenario::stormy(48691)));
 }
 
+/// It had waited its turn in a group, and then the job went to another.
+#[test]
+fn an_idle_process_is_never_left_looking_busy() {
+    checks::always(&world::World::run(Scenario::stormy(875)));
+}
+
 #[test]
 fn escalation_does_not_admit_a_random_id_a_second_time() {
     checks::always(&world::World::run(Scenario::stormy(75346)));
@@ -58,17 +65,6 @@ fn escalation_does_not_admit_a_random_id_a_second_time() {
 #[test]
 fn retries_find_broken_devices_and_spare_the_others() {
     simulate(Scenario::with_retries, checks::the_blame_is_fair);
-}
-
-#[test]
-fn a_large_file_spreads_and_small_ones_are_imported_once() {
-    let world = world::World::run(Scenario::uniform(1, 400, Duration::from_secs(1)));
-    assert!(world.now.as_secs_f64() < 400.0 / 4.0 * 1.1, "took {:?}", world.now);
-    assert!(world.imports <= 4);
-
-    let world = world::World::run(Scenario::uniform(200, 2, Duration::from_secs(1)));
-    assert!(world.now.as_secs_f64() < 400.0 / 4.0 * 1.2, "took {:?}", world.now);
-    assert!(world.imports <= 204, "{} imports", world.imports);
 }
 
 #[test]

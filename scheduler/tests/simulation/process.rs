@@ -224,6 +224,8 @@ impl Process {
                 key,
                 size: file.tests.len() as u64,
                 names_larger_need,
+                names_group: suite.has_groups
+                    && file.tests.iter().any(|test| test.affinity.is_some()),
             }
         });
         listed.collect()

@@ -24,6 +24,9 @@ pub struct Suite {
     pub files: Vec<File>,
     pub settings: Settings,
     pub spec: RunSpec,
+    pub histories: Histories,
+    /// Whether affinity keys are those of `loadgroup`, which span files.
+    pub has_groups: bool,
 }
 
 pub struct File {
@@ -120,6 +123,8 @@ impl Scenario {
                 files: (0..files).map(file).collect(),
                 settings: Settings::default(),
                 spec: spec(1),
+                histories: Histories::new(),
+                has_groups: true,
             }],
             mishaps: Vec::new(),
             bad_starts: 0.0,
@@ -217,9 +222,12 @@ impl Scenario {
                 (millis(rng, 300), host(name, kind, pick(rng, 4, 0.6, &[1, 2, 3, 8]), per_device))
             })
             .collect();
-        let suites = (0..pick(rng, 1, 0.2, &[2, 3]))
+        let mut suites: Vec<_> = (0..pick(rng, 1, 0.2, &[2, 3]))
             .map(|_| Suite::random(rng, hosts.len(), quirks, acts))
             .collect();
+        suites
+            .iter_mut()
+            .for_each(|suite| suite.mislead(&mut SmallRng::seed_from_u64(!seed), kind));
         Self {
             rng: generator,
             hosts,
@@ -232,6 +240,50 @@ impl Scenario {
 }
 
 impl Suite {
+    /// Gives it the history that a run of it would leave.
+    pub fn remember(&mut self, kind: DeviceKind) {
+        let files = self.files.iter().enumerate().map(|(index, file)| {
+            let mut history =
+                FileHistory { import_time: file.import_time, ..FileHistory::default() };
+            for (number, test) in file.tests.iter().enumerate() {
+                history.tests.insert(test_key(&format!("{index}::{number}::0")), test.time);
+                *history.known.entry(test.need).or_default() += test.time;
+            }
+            (index.to_string().into(), FileHistory { latest: history.known.clone(), ..history })
+        });
+        self.histories.insert(kind, files.collect());
+    }
+
+    /// Advice of any quality, or none. It must never change an outcome.
+    fn mislead(&mut self, rng: &mut SmallRng, kind: DeviceKind) {
+        if rng.random_bool(0.3) {
+            return;
+        }
+        self.remember(kind);
+        for index in 0..self.files.len() {
+            let (key, history) = (index.to_string(), self.histories.entry(kind).or_default());
+            let (Some(file), factor) =
+                (history.get_mut(&*key), pick(rng, 1, 0.5, &[0, 10, 10_000]))
+            else {
+                continue;
+            };
+            let times = file
+                .tests
+                .values_mut()
+                .chain(file.latest.values_mut())
+                .chain(file.known.values_mut());
+            times.for_each(|time| *time *= factor);
+            file.has_failed = rng.random_bool(0.2);
+            if rng.random_bool(0.2) {
+                history.remove(&*key);
+            }
+        }
+        if rng.random_bool(0.3) {
+            self.spec.variants[0].likely_files =
+                vec![LikelyFile { key: "0".into(), seems_small: rng.random() }];
+        }
+    }
+
     fn random(rng: &mut SmallRng, hosts: usize, quirks: &[Quirk], acts: &[Act]) -> Self {
         let is_whole = rng.random_bool(0.15);
         let is_grouped = rng.random_bool(0.15);
@@ -278,6 +330,6 @@ impl Suite {
             junit_path: rng.random_bool(0.2).then(String::new),
             ..Settings::default()
         };
-        Self { files, settings, spec: spec(hosts) }
+        Self { files, settings, spec: spec(hosts), histories: Histories::new(), has_groups: true }
     }
 }

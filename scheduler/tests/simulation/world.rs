@@ -45,6 +45,8 @@ pub struct Execution {
     pub host: usize,
     pub lease: Lease,
     pub is_doomed: bool,
+    /// Unless it is cut short.
+    pub span: std::ops::Range<Duration>,
 }
 
 #[derive(Clone, Default)]
@@ -86,7 +88,12 @@ impl World {
             world.schedule(at, Step::Mishap(mishap));
         }
         for (run, suite) in (0..).zip(&world.scenario.suites) {
-            world.scheduler.submit(Duration::ZERO, RunId(run), &suite.spec);
+            world.scheduler.submit(
+                Duration::ZERO,
+                RunId(run),
+                &suite.spec,
+                vec![suite.histories.clone()],
+            );
         }
         while let Some(next_plan) = world.plan() {
             assert!(world.now < TIME_LIMIT, "the runs do not end");
@@ -288,6 +295,7 @@ impl World {
                         host,
                         lease: process.lease.clone(),
                         is_doomed: process.is_doomed,
+                        span: self.now..self.now + time,
                     };
                     self.runs[id.run.0 as usize].executions.push(execution);
                 }

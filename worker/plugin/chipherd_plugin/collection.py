@@ -122,7 +122,8 @@ class Collection:
             self.files.of(item).deselected += 1
 
     def send_list(self) -> None:
-        for files in self._channel.chunks(self.files.describe(self._suspects_all)):
+        described = self.files.describe(self._suspects_all, has_groups=self._dist == "loadgroup")
+        for files in self._channel.chunks(described):
             self._channel.send("files", {"files": files, "last": False}, urgent=False)
         self._channel.send("files", {"files": [], "last": True})
 

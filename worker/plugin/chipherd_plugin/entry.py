@@ -1,5 +1,6 @@
 """The module that `-p` names. PYTEST_DONT_REWRITE"""
 
+import gc
 import json
 import os
 import sys
@@ -8,8 +9,9 @@ from typing import Any
 
 import pytest
 
+from . import xdist_options
 from .channel import Channel
-from .options import Launch
+from .launch import Launch
 from .session import TestProcess
 
 
@@ -23,11 +25,26 @@ def _claim_launch() -> Launch | None:
     users_own = os.environ.pop("PYTHONPATH", "").partition(os.pathsep)[2]
     if users_own:
         os.environ["PYTHONPATH"] = users_own
+    # So far there are only pytest's and Python's own objects, which every collection would visit.
+    gc.freeze()
     return launch
 
 
 _launch = _claim_launch()
 _waiting = [TestProcess(_launch, Channel(_launch.folder))] if _launch else []
+
+
+@pytest.hookimpl(hookwrapper=True)
+def pytest_load_initial_conftests(
+    early_config: pytest.Config, parser: pytest.Parser, args: list[str]
+) -> Generator[None, Any, None]:
+    if not _waiting:
+        yield
+        return
+    xdist_options.untangle_paths(early_config, args)
+    _waiting[0].precede_conftests(early_config)
+    yield
+    xdist_options.add_missing(parser)
 
 
 @pytest.hookimpl(hookwrapper=True, tryfirst=True)

@@ -3,6 +3,7 @@
 import functools
 import itertools
 import os
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -10,7 +11,7 @@ import pytest
 
 from .channel import Message
 from .internals import Node
-from .needs import names_larger_need, parametrizes_larger_need
+from .needs import names_group, names_larger_need, parametrizes_larger_need
 from .text import bounded_id, checksum
 
 #: Larger files are not searched for markers.
@@ -71,28 +72,30 @@ class Files:
     def digest(self) -> str:
         return checksum("\0".join(sorted(self._by_key)))
 
-    def describe(self, suspect_all: bool) -> list[Message]:
+    def describe(self, suspect_all: bool, has_groups: bool) -> list[Message]:
         """`suspect_all` says that a larger lease may see more tests in any file."""
 
         @functools.cache
-        def is_suspect(folder: Path) -> bool:
-            above = folder.parent != folder and is_suspect(folder.parent)
-            return suspect_all or above or parametrizes_larger_need(source(folder / "conftest.py"))
+        def conftests_say(folder: Path, says: Callable[[bytes], bool]) -> bool:
+            above = folder.parent != folder and conftests_say(folder.parent, says)
+            return above or says(source(folder / "conftest.py"))
 
-        return [
-            self._describe(file, is_suspect(file.path.parent)) for file in self._by_key.values()
-        ]
+        def describe(file: TestFile) -> Message:
+            text, folder = source(file.path), file.path.parent
+            return {
+                "key": file.key,
+                "path": self._shown(file.path),
+                "node_id": bounded_id(file.node.nodeid or file.key),
+                # Larger goes first, and a problem that is known already should be seen at once.
+                "size": MAX_SOURCE_BYTES + 1 if file.problems else len(text),
+                "names_larger_need": suspect_all
+                or names_larger_need(text)
+                or conftests_say(folder, parametrizes_larger_need),
+                "names_group": has_groups
+                and (names_group(text) or conftests_say(folder, names_group)),
+            }
 
-    def _describe(self, file: TestFile, is_suspect: bool) -> Message:
-        text = source(file.path)
-        return {
-            "key": file.key,
-            "path": self._shown(file.path),
-            "node_id": bounded_id(file.node.nodeid or file.key),
-            # Larger goes first, and a problem that is known already should be seen at once.
-            "size": MAX_SOURCE_BYTES + 1 if file.problems else len(text),
-            "names_larger_need": is_suspect or names_larger_need(text),
-        }
+        return list(map(describe, self._by_key.values()))
 
     def _shown(self, path: Path) -> str:
         return str(path.relative_to(self._folder) if path.is_relative_to(self._folder) else path)

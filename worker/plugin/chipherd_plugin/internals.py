@@ -3,9 +3,11 @@
 import contextlib
 import os
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import Any, cast
 
 import pytest
+from _pytest.pathlib import rm_rf
 
 Node = pytest.Item | pytest.Collector
 
@@ -91,3 +93,32 @@ def withhold_cache_keys(config: pytest.Config, keys: set[str]) -> None:
     if cache is not None:
         write = cache.set
         cache.set = lambda key, value: None if key in keys else write(key, value)
+
+
+def option_flags(parser: pytest.Parser) -> set[str]:
+    inner = cast(Any, parser)
+    groups = [*inner._groups, inner._anonymous]
+    return {flag for group in groups for option in group.options for flag in option.names()}
+
+
+def add_option(parser: pytest.Parser, flags: tuple[str, ...], how: dict[str, Any]) -> None:
+    """The public way refuses short flags in lower case."""
+    parser.getgroup("xdist")._addoption(*flags, **how)
+
+
+def choose_base_temp_late(config: pytest.Config, choose: Callable[[], Path]) -> None:
+    factory = getattr(config, "_tmp_path_factory", None)
+    if factory is None:
+        return
+
+    def getbasetemp() -> Path:
+        if factory._basetemp is None:
+            factory._given_basetemp = choose()
+        return cast(Path, type(factory).getbasetemp(factory))
+
+    factory.getbasetemp = getbasetemp
+
+
+def remove_tree(path: Path) -> None:
+    """Also where a test has left things read-only."""
+    rm_rf(path)

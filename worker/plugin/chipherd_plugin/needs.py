@@ -26,6 +26,10 @@ def names_larger_need(source: bytes) -> bool:
     return _NAMES_LARGER_NEED.search(source) is not None
 
 
+def names_group(source: bytes) -> bool:
+    return b"xdist_group" in source
+
+
 def parametrizes_larger_need(conftest: bytes) -> bool:
     """Only then can a conftest make marked tests that a small lease does not see."""
     return b"marks=" in conftest and names_larger_need(conftest)

@@ -6,7 +6,10 @@ from dataclasses import dataclass
 
 import pytest
 
+from . import xdist_options
 from .channel import Message
+from .launch import Launch
+from .text import checksum
 
 #: Options that cannot work in a process without a terminal, or that run no tests.
 REFUSED = {
@@ -40,23 +43,13 @@ _REPORT_FLAGS = {"--junitxml", "--junit-xml"}
 
 
 @dataclass(frozen=True)
-class Launch:
-    """What the worker tells a process when it starts it."""
-
-    folder: str
-    collect: str
-    seed: int
-    process: int
-    memory_limit: int
-
-
-@dataclass(frozen=True)
 class RunOptions:
     maxfail: int
     junit_path: str | None
     collect_only: bool
     dist: str
     is_stepwise: bool
+    caveats: list[str]
 
 
 def take_over(config: pytest.Config, launch: Launch) -> RunOptions:
@@ -74,20 +67,19 @@ def take_over(config: pytest.Config, launch: Launch) -> RunOptions:
         collect_only=option.collectonly,
         dist=getattr(option, "dist", "no"),
         is_stepwise=any(getattr(option, name, None) for name in NEED_ALL_TESTS if "step" in name),
+        caveats=list(xdist_options.caveats(option, launch.slots)),
     )
     if options.dist == "each":
-        raise pytest.UsageError("--dist each is not supported: chipherd runs each test once.")
+        raise pytest.UsageError(
+            "--dist each is not supported: chipherd runs each test once. Leave it out, and make"
+            " one run for each environment."
+        )
 
     option.maxfail, option.xmlpath, option.collectonly = 0, None, False
     option.color = "no"
-    if hasattr(option, "numprocesses"):
-        option.numprocesses, option.dist, option.distload, option.tx = 0, "no", False, []
+    xdist_options.switch_off(option)
     if getattr(option, "randomly_seed", None) == "default":
         option.randomly_seed = launch.seed
-    if option.basetemp:
-        # pytest empties its base folder, so processes cannot share one.
-        os.makedirs(option.basetemp, exist_ok=True)
-        option.basetemp = os.path.join(option.basetemp, f"process-{launch.process}")
     return options
 
 
@@ -106,6 +98,8 @@ def settings(config: pytest.Config, options: RunOptions, whole_because: str | No
         "junit_suite_name": config.getini("junit_suite_name") if has_junit else "pytest",
         "cache_dir": _cache_dir(config) if has_cache else None,
         "repeat_args": list(_repeat_args(config)),
+        "selection": _selection(config),
+        "keeps_files_whole": options.dist == "loadfile",
     }
 
 
@@ -118,6 +112,14 @@ def caveats(config: pytest.Config) -> Iterator[str]:
         is_wrapper = hook.hookwrapper or getattr(hook, "wrapper", False)
         if not is_wrapper and package not in ("_pytest", "chipherd_plugin"):
             yield f"the pytest_runtestloop hook of {package} is not called: chipherd runs the tests"
+
+
+def _selection(config: pytest.Config) -> str:
+    option = config.option
+    narrowing = [option.keyword, option.markexpr, *(getattr(option, "deselect", None) or [])]
+    narrowing += [arg for arg in config.args if "::" in arg]
+    narrowing += [name for name in ("lf", "stepwise", "splits") if getattr(option, name, None)]
+    return checksum(repr(narrowing)) if any(narrowing) else ""
 
 
 def _expand(path: str) -> str:

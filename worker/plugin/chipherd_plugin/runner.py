@@ -7,6 +7,7 @@ import pytest
 from . import internals, jax_state
 from .channel import Channel, Message
 from .collection import Collection
+from .compile_cache import CompileCache
 from .files import TestFile
 from .needs import has_marker_alias
 from .outcome import test_report
@@ -16,10 +17,15 @@ from .timeouts import marked_micros
 
 class Runner:
     def __init__(
-        self, session: pytest.Session, channel: Channel, collection: Collection, memory_limit: int
+        self,
+        session: pytest.Session,
+        channel: Channel,
+        collection: Collection,
+        memory_limit: int,
+        cache: CompileCache | None,
     ) -> None:
         self._session, self._channel, self._collection = session, channel, collection
-        self._memory_limit = memory_limit
+        self._memory_limit, self._cache = memory_limit, cache
         self._items: dict[str, list[pytest.Item]] = {}
         self._stand_ins: dict[object, pytest.Item] = {}
         self._reports: list[pytest.TestReport] = []
@@ -30,7 +36,7 @@ class Runner:
         self._reports.append(report)
 
     def serve(self) -> None:
-        self._check_backend()
+        self._watch_jax()
         while (order := self._channel.receive())["order"] != "finish":
             if order["order"] == "list":
                 self._collection.send_list()
@@ -41,7 +47,9 @@ class Runner:
         self._session.items = self._collection.files.all_items()
         # Here and not at the session's end, where an error is in no report and coverage is off.
         self._tear_down_for(None)
-        self._check_backend()
+        self._watch_jax()
+        if self._cache:
+            self._cache.store.trim()
         self._channel.send("torn_down", urgent=False)
 
     def _collect(self, key: str) -> None:
@@ -58,7 +66,7 @@ class Runner:
                 result = _done(file)
             else:
                 result = "needs_fresh_process"
-        self._check_backend()
+        self._watch_jax()
         self._channel.send("collected", result)
 
     def _run_shard(self, key: str, positions: list[int]) -> None:
@@ -90,7 +98,7 @@ class Runner:
                 it.failed and it.when == "teardown" for it in self._reports
             )
         self.tests_run += 1
-        self._check_backend()
+        self._watch_jax()
 
         waits = report["outcome"] in ("failed", "error") or "expected_error" in report
         channel.send("attempted", report, urgent=waits)
@@ -105,8 +113,10 @@ class Runner:
             channel.send("too_large")
             channel.wait_for_finish()
 
-    def _check_backend(self) -> None:
+    def _watch_jax(self) -> None:
         """Tells the worker JAX's backend, once. It hears of it before any result that ran on it."""
+        if self._cache:
+            self._cache.open_once_jax_is_imported()
         if not self._backend_is_checked and (backend := jax_state.describe_backend()):
             self._backend_is_checked = True
             self._channel.send("backend", backend)

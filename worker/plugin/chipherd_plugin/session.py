@@ -8,10 +8,13 @@ from typing import Any
 
 import pytest
 
-from . import internals, jax_state, options
+from . import internals, jax_state, options, temp_folders, xdist_options, xdist_worker
 from .channel import Channel
 from .collection import Collection
+from .compile_cache import CompileCache
+from .launch import Launch
 from .needs import MARKERS
+from .pinning import Pinning
 from .runner import Runner
 from .text import clip
 from .timeouts import TIMEOUT_MARKER, has_timeout_plugin
@@ -31,9 +34,12 @@ class _Terminal(io.StringIO):
 
 
 class TestProcess:
-    def __init__(self, launch: options.Launch, channel: Channel) -> None:
+    def __init__(self, launch: Launch, channel: Channel) -> None:
         self._launch, self._channel = launch, channel
         self._terminal = _Terminal()
+        self._xdist = xdist_worker.XdistWorker(launch)
+        self._pinning = Pinning(launch.pinning, channel)
+        self._cache = launch.compile_cache and CompileCache(*launch.compile_cache, channel)
         self._runner: Runner | None = None
         #: What pytest will exit with if nothing goes wrong after the last test.
         self._expected_status: int | None = None
@@ -46,18 +52,27 @@ class TestProcess:
         """pytest points the fault handler elsewhere when it starts, and again when it ends."""
         faulthandler.enable(self._stacks)
 
+    def precede_conftests(self, config: pytest.Config) -> None:
+        self._xdist.announce(config)
+
     def take_over(self, config: pytest.Config) -> None:
         self._options = options.take_over(config, self._launch)
+        self._pinning.restore()
+        self._xdist.take_uid(getattr(config.option, "testrunuid", None))
         self._collection = Collection(config, self._channel, self._launch.collect, self._options)
         config.pluginmanager.register(self, "chipherd")
         config.pluginmanager.register(self._collection, "chipherd-collection")
+        config.pluginmanager.register(self._pinning, "chipherd-pinning")
 
     @pytest.hookimpl(trylast=True)
     def pytest_configure(self, config: pytest.Config) -> None:
+        temp_folders.divide(config, self._launch.run_uid, self._xdist.id)
         for marker in MARKERS:
             config.addinivalue_line("markers", marker)
         if not has_timeout_plugin(config):
             config.addinivalue_line("markers", TIMEOUT_MARKER)
+        if not xdist_options.is_xdist_loaded(config):
+            config.addinivalue_line("markers", xdist_worker.GROUP_MARKER)
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_sessionstart(self, session: pytest.Session) -> None:
@@ -68,7 +83,10 @@ class TestProcess:
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtestloop(self, session: pytest.Session) -> bool:
         config = session.config
-        self._runner = Runner(session, self._channel, self._collection, self._launch.memory_limit)
+        self._pinning.restore()
+        config.pluginmanager.unregister(self._pinning)
+        limit = self._launch.memory_limit
+        self._runner = Runner(session, self._channel, self._collection, limit, self._cache)
         config.pluginmanager.register(self._runner, "chipherd-runner")
         ready = {
             "settings": options.settings(config, self._options, self._collection.whole_because),
@@ -77,10 +95,15 @@ class TestProcess:
         }
         shows_output = getattr(config.option, "capture", "no") in ("no", "tee-sys")
         self._channel.send("ready", {"ready": ready, "shows_output": shows_output})
-        for caveat in options.caveats(config):
+        for caveat in (
+            *self._options.caveats,
+            *options.caveats(config),
+            *xdist_worker.caveats(config),
+        ):
             self._channel.send("notice", caveat)
         try:
-            self._runner.serve()
+            with self._xdist.serving(config):
+                self._runner.serve()
         except pytest.UsageError as error:  # A bad `-k`, for one, is only noticed with a file.
             self._stop("usage", "\n".join(map(str, error.args)))
             raise

@@ -18,6 +18,9 @@ use self::host::Host;
 pub use self::host::{describe_process, host_name};
 use crate::environment::Environment;
 
+/// Those that say which devices a process may open.
+pub const PINNING_VARIABLES: [&str; 2] = [gpu::MASK, "TPU_VISIBLE_CHIPS"];
+
 #[derive(Clone, Debug, Default)]
 pub struct DeviceOptions {
     /// `None` takes TPUs, else GPUs, else the CPU.

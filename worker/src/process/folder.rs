@@ -22,20 +22,26 @@ const PLUGIN: &[(&str, &str)] = &modules![
     "__init__",
     "channel",
     "collection",
+    "compile_cache",
     "entry",
     "files",
     "import_context",
     "internals",
     "jax_state",
+    "launch",
     "needs",
     "options",
     "outcome",
+    "pinning",
     "runner",
     "session",
     "skips",
+    "temp_folders",
     "text",
     "timeouts",
-    "whole"
+    "whole",
+    "xdist_options",
+    "xdist_worker"
 ];
 
 /// Removed when dropped.

@@ -1,5 +1,6 @@
 //! The command line and the environment of a test process.
 
+use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
@@ -7,6 +8,7 @@ use chipherd_model::{CollectMode, ProcessRef, Start, text};
 
 use super::folder::{LeaseFolder, PLUGIN_ENTRY};
 use super::memory;
+use crate::devices::PINNING_VARIABLES;
 use crate::environment::Environment;
 use crate::keeper::Launch;
 use crate::site::Site;
@@ -27,6 +29,9 @@ pub fn plan(
     let mut environment = Environment::inherited();
     start.pytest.env.iter().for_each(|(name, value)| environment.set(name, value));
     environment.remove_if(is_withheld);
+    if start.pytest.compile_cache.is_some() {
+        environment.remove_if(|name| name == "JAX_COMPILATION_CACHE_DIR");
+    }
     site.hardware.confine(start, &mut environment);
     environment.set("CHIPHERD_WORKER", &site.name);
     environment.set("CHIPHERD_DEVICES", text::join(&start.lease.devices, ","));
@@ -44,12 +49,10 @@ pub fn plan(
     })
 }
 
-/// With the first, JAX's conftest would pin devices itself. The next belong to a pytest that
+/// With the first, JAX's conftest would pin devices itself. The next belongs to a pytest that
 /// chipherd itself runs under.
 fn is_withheld(name: &str) -> bool {
     (name.starts_with("JAX_ENABLE_") && name.ends_with("_XDIST"))
-        || ["PYTEST_XDIST_WORKER", "PYTEST_XDIST_WORKER_COUNT", "PYTEST_XDIST_TESTRUNUID"]
-            .contains(&name)
         || ["PYTEST_CURRENT_TEST", "CHIPHERD_TOKEN"].contains(&name)
 }
 
@@ -72,11 +75,24 @@ fn load_plugin(
         CollectMode::File => "file",
         CollectMode::Whole => "whole",
     };
+    let pinning: BTreeMap<_, _> = PINNING_VARIABLES
+        .iter()
+        .filter_map(|name| Some((name, environment.get(name)?)))
+        .filter(|_| !start.lease.devices.is_empty())
+        .collect();
+    let cache = start
+        .pytest
+        .compile_cache
+        .map(|bytes| (site.state_dir.join("compile-cache").to_string_lossy().into_owned(), bytes));
     let launch = serde_json::json!({
         "folder": scratch.to_string_lossy(),
         "collect": collect,
         "seed": start.pytest.seed,
+        "run_uid": format!("{:013x}{:03x}{:016x}", process.run.0, process.variant.0, start.pytest.seed),
         "process": process.process.0,
+        "slots": start.slots.max(1),
+        "pinning": pinning,
+        "compile_cache": cache,
         "memory_limit": memory::limit(start, &site.hardware),
     });
     environment.set("CHIPHERD_LAUNCH", launch.to_string());

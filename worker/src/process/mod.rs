@@ -37,7 +37,7 @@ impl Outbox {
 
 /// Starts a process and returns the way to give it orders. Its last update is [`News::Ended`].
 pub fn spawn(site: Arc<Site>, from: ProcessRef, start: Start) -> mpsc::UnboundedSender<Order> {
-    let (sender, orders) = mpsc::unbounded_channel();
+    let (sender, mut orders) = mpsc::unbounded_channel();
     let (outbox, lease) = (Outbox { from, updates: site.updates.clone() }, start.lease.clone());
     let end = |why, is_blameless| {
         News::Ended(End {
@@ -47,12 +47,17 @@ pub fn spawn(site: Arc<Site>, from: ProcessRef, start: Start) -> mpsc::Unbounded
         })
     };
     tokio::spawn(async move {
+        let turn = tokio::select! {
+            turn = site.turns_to_start.clone().acquire_owned() => turn.ok(),
+            // Before it is ready, the only orders are to end.
+            _ = orders.recv() => return outbox.send(News::Ended(End::default())),
+        };
         if !site.health.admit(&lease).await {
             return outbox.send(end("its devices could not be used".to_owned(), true));
         }
         match Supervisor::start(site.clone(), start, outbox.clone()).await {
             Ok(mut supervisor) => {
-                let end = supervisor.run(orders).await;
+                let end = supervisor.run(orders, turn).await;
                 let keeper = supervisor.into_keeper();
                 outbox.send(News::Ended(end));
                 keeper.wait_for_survivors().await;

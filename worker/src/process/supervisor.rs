@@ -9,7 +9,7 @@ use chipherd_model::{AttemptId, End, News, Order, Start};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{UnixListener, UnixStream};
 use tokio::process::ChildStderr;
-use tokio::sync::mpsc;
+use tokio::sync::{OwnedSemaphorePermit, mpsc};
 use tokio::time::{Instant, MissedTickBehavior, timeout, timeout_at};
 
 use super::demise::Demise;
@@ -26,6 +26,8 @@ use crate::site::Site;
 /// How often the journal is read for results that are not urgent. Reading them in batches keeps
 /// chipherd off the cores that the tests need.
 const POLL_INTERVAL: Duration = Duration::from_millis(50);
+/// A start that takes longer than this is waiting for a disk, and need not hold up others.
+const MAX_TURN: Duration = Duration::from_secs(1);
 /// A host that shuts down sends SIGTERM to everything, in no order. A test process that dies of
 /// one is not blamed until the worker has had this long to get its own.
 const SHUTDOWN_SUSPICION: Duration = Duration::from_secs(2);
@@ -101,7 +103,11 @@ impl Supervisor {
     }
 
     /// Returns when there is no more to tell. Processes that will not die may still be there.
-    pub async fn run(&mut self, mut orders: mpsc::UnboundedReceiver<Order>) -> End {
+    pub async fn run(
+        &mut self,
+        mut orders: mpsc::UnboundedReceiver<Order>,
+        mut turn: Option<OwnedSemaphorePermit>,
+    ) -> End {
         let mut poll = tokio::time::interval(POLL_INTERVAL);
         poll.set_missed_tick_behavior(MissedTickBehavior::Delay);
         let (mut bells, mut chunk) = ([0; 256], vec![0; 1 << 16]);
@@ -112,7 +118,7 @@ impl Supervisor {
                 word = self.keeper.word() => break word,
                 Some(order) = orders.recv() => self.obey(order).await,
                 Ok((socket, _)) = self.listener.accept(), if !has_connected => {
-                    (self.socket, has_connected) = (Some(socket), true);
+                    (self.socket, has_connected, turn) = (Some(socket), true, None);
                     if self.is_told_to_finish {
                         self.tell(&ToPlugin::Finish).await;
                     }
@@ -124,11 +130,13 @@ impl Supervisor {
                     self.take_output(&chunk[..count]);
                 }
                 _ = poll.tick() => {
+                    turn.take_if(|_| self.watchdog.elapsed() > MAX_TURN);
                     self.read_journal().await;
                     self.enforce_deadlines().await;
                 }
             }
         };
+        drop(turn);
         self.read_journal().await;
         // Something outside the tree may hold the pipe open, so its end is not waited for long.
         let give_up = Instant::now() + Duration::from_secs(1);

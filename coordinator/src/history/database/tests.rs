@@ -1,0 +1,134 @@
+use std::path::PathBuf;
+
+use chipherd_model::Outcome::{self, Failed, Passed};
+use rand::rngs::SmallRng;
+use rand::{Rng, SeedableRng};
+
+use super::*;
+use crate::history::observation::TestSeen;
+
+const SECOND: Duration = Duration::from_secs(1);
+
+struct Fixture(tempfile::TempDir);
+
+fn suite(key: &str, selection: &str, tests: &[(&str, Option<(Outcome, u32)>)]) -> SuiteSeen {
+    let tests = tests.iter().map(|(id, result)| TestSeen {
+        id: (*id).into(),
+        need: Need::ONE_DEVICE,
+        result: result.map(|(outcome, seconds)| (outcome, SECOND * seconds)),
+    });
+    let file = FileSeen { key: key.into(), tests: tests.collect(), ..FileSeen::default() };
+    let (name, selection) = (String::new(), selection.to_owned());
+    SuiteSeen { name, kind: DeviceKind::Tpu, selection, is_complete: true, files: vec![file] }
+}
+
+impl Fixture {
+    fn new() -> Self {
+        Self(tempfile::tempdir().unwrap())
+    }
+
+    fn path(&self) -> PathBuf {
+        self.0.path().join("history.sqlite")
+    }
+
+    fn record(&self, suite: SuiteSeen) -> Result<(), HistoryError> {
+        Database::update(&self.path(), RunId(1), &[suite], false)
+    }
+
+    fn read(&self) -> Result<Histories, HistoryError> {
+        Database::open(&self.path())?.map_or(Ok(Histories::new()), |it| it.read("", None))
+    }
+
+    /// The seconds of file `a` in its latest run and in all, and whether it has failed.
+    fn summary(&self) -> (u64, u64, bool) {
+        let file = &self.read().unwrap()[&DeviceKind::Tpu]["a"];
+        let (latest, known) = (file.latest[&Need::ONE_DEVICE], file.known[&Need::ONE_DEVICE]);
+        (latest.as_secs(), known.as_secs(), file.has_failed)
+    }
+}
+
+#[test]
+fn only_a_run_that_saw_the_whole_file_forgets_tests() {
+    let it = Fixture::new();
+    it.record(suite("a", "", &[("x", Some((Passed, 1))), ("y", Some((Failed, 10)))])).unwrap();
+    it.record(suite("a", "-k x", &[("x", Some((Passed, 2)))])).unwrap();
+    assert_eq!(it.summary(), (2, 12, true));
+    it.record(suite("a", "", &[("x", Some((Passed, 3)))])).unwrap();
+    assert_eq!(it.summary(), (3, 3, false));
+}
+
+#[test]
+fn a_test_that_was_cut_off_or_failed_early_keeps_its_time() {
+    let it = Fixture::new();
+    it.record(suite("a", "", &[("x", Some((Passed, 5))), ("y", Some((Passed, 7)))])).unwrap();
+    it.record(suite("a", "", &[("x", Some((Failed, 1))), ("y", None), ("z", None)])).unwrap();
+    assert_eq!(it.summary(), (12, 12, true));
+}
+
+#[test]
+fn kinds_of_device_are_kept_apart() {
+    let it = Fixture::new();
+    it.record(suite("a", "", &[("x", Some((Passed, 5)))])).unwrap();
+    it.record(SuiteSeen { kind: DeviceKind::Cpu, ..suite("a", "", &[("x", Some((Failed, 9)))]) })
+        .unwrap();
+    assert_eq!(it.summary(), (5, 5, false));
+}
+
+#[test]
+fn the_file_stays_within_its_size_and_keeps_the_latest() {
+    let (it, limit) = (Fixture::new(), 100_000);
+    let ids: Vec<_> = (0..100).map(|number| format!("{number:0100}")).collect();
+    let tests: Vec<_> = ids.iter().map(|id| (&**id, Some((Passed, 1)))).collect();
+    for run in 0..40 {
+        write(&it.path(), RunId(run), &[suite(&run.to_string(), "", &tests)], limit).unwrap();
+        assert!(it.path().metadata().unwrap().len() <= limit as u64);
+    }
+    let kept = &it.read().unwrap()[&DeviceKind::Tpu];
+    assert!(kept.contains_key("39") && !kept.contains_key("0"));
+}
+
+#[test]
+fn a_newer_or_foreign_database_is_not_touched() {
+    for change in ["PRAGMA user_version = 2", "PRAGMA application_id = 7"] {
+        let it = Fixture::new();
+        it.record(suite("a", "", &[])).unwrap();
+        Connection::open(it.path()).unwrap().execute_batch(change).unwrap();
+        let before = std::fs::read(it.path()).unwrap();
+        assert!(it.read().is_err() && it.record(suite("b", "", &[])).is_err());
+        assert!(std::fs::read(it.path()).unwrap() == before, "{change}");
+    }
+}
+
+#[test]
+fn no_damage_panics_and_what_is_found_damaged_is_replaced() {
+    let it = Fixture::new();
+    let usual = || suite("a", "", &[("x", Some((Passed, 5)))]);
+    it.record(usual()).unwrap();
+    let (whole, mut replaced) = (std::fs::read(it.path()).unwrap(), 0);
+    for seed in 0..300 {
+        let (mut rng, mut bytes) = (SmallRng::seed_from_u64(seed), whole.clone());
+        for _ in 0..rng.random_range(1..200) {
+            bytes[rng.random_range(0..whole.len())] = rng.random();
+        }
+        bytes.truncate(if seed % 5 == 0 { rng.random_range(0..whole.len()) } else { usize::MAX });
+        std::fs::write(it.path(), bytes).unwrap();
+        let is_damaged = matches!(it.read(), Err(HistoryError::Damaged(_)));
+        let _ = Database::update(&it.path(), RunId(1), &[usual()], is_damaged);
+        if is_damaged {
+            assert_eq!(it.summary(), (5, 5, false), "seed {seed}");
+            replaced += 1;
+        }
+    }
+    assert!(replaced > 50);
+}
+
+#[test]
+fn runs_that_end_together_are_all_recorded() {
+    let it = Fixture::new();
+    std::thread::scope(|scope| {
+        for name in ["a", "b", "c", "d"] {
+            scope.spawn(|| it.record(suite(name, "", &[])).unwrap());
+        }
+    });
+    assert_eq!(it.read().unwrap()[&DeviceKind::Tpu].len(), 4);
+}

@@ -1,0 +1,98 @@
+//! Durations and outcomes of earlier runs, in `history.sqlite` in the state folder.
+//!
+//! It is only advice. Whatever goes wrong here is a warning, and the run goes on without it.
+
+mod database;
+mod observation;
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use chipherd_model::{Event, Histories, RunId, RunSpec};
+use chipherd_proto::FromWire;
+use tokio::sync::watch;
+use tokio::task::spawn_blocking;
+use tokio::time::timeout;
+
+use self::database::{Database, HistoryError};
+use self::observation::Observer;
+use crate::log::LogReader;
+
+/// How long a run waits for advice, which a stalled disk may never give.
+const PATIENCE: Duration = Duration::from_secs(3);
+
+#[derive(Clone)]
+pub struct HistoryStore {
+    path: Arc<PathBuf>,
+    /// Has a receiver for each run that is being recorded.
+    recording: watch::Sender<()>,
+    /// Reading goes through more of the file than writing does, and finds more damage.
+    is_damaged: Arc<AtomicBool>,
+}
+
+impl HistoryStore {
+    pub fn new(state_dir: &Path) -> Self {
+        Self {
+            path: state_dir.join("history.sqlite").into(),
+            recording: watch::Sender::new(()),
+            is_damaged: Arc::default(),
+        }
+    }
+
+    /// For each variant of the run.
+    pub async fn advice(&self, spec: &RunSpec) -> Vec<Histories> {
+        let wanted: Vec<_> = spec.variants.iter().map(|it| (it.name.clone(), it.kind)).collect();
+        let store = self.clone();
+        let read = async move {
+            store.settle().await;
+            spawn_blocking(move || {
+                let Some(database) = Database::open(&store.path)? else { return Ok(Vec::new()) };
+                wanted.iter().map(|(suite, kind)| database.read(suite, *kind)).collect()
+            })
+            .await
+        };
+        match timeout(PATIENCE, read).await {
+            Ok(Ok(Ok(histories))) => return histories,
+            Ok(Ok(Err::<_, HistoryError>(error))) => {
+                self.is_damaged.store(matches!(error, HistoryError::Damaged(_)), Ordering::Relaxed);
+                self.warn("read", &error);
+            }
+            _ => self.warn("read", &"it takes too long"),
+        }
+        Vec::new()
+    }
+
+    /// Returns the work of learning from a run that has ended. From now on, it is waited for.
+    pub fn record(&self, run: RunId, mut log: LogReader) -> impl FnOnce() + Send + use<> {
+        let (store, guard) = (self.clone(), self.recording.subscribe());
+        move || {
+            let _guard = guard;
+            let mut observer = Observer::default();
+            while let Ok(Some(batch)) = log.read_written() {
+                let events = Vec::<Option<Event>>::from_wire(batch).unwrap_or_default();
+                events.iter().flatten().for_each(|event| observer.observe(event));
+            }
+            let suites = observer.finish();
+            if suites.is_empty() {
+                return;
+            }
+            let was_damaged = store.is_damaged.swap(false, Ordering::Relaxed);
+            match Database::update(&store.path, run, &suites, was_damaged) {
+                // It has been named once already, when it was read.
+                Ok(()) | Err(HistoryError::Newer(_) | HistoryError::Foreign) => {}
+                Err(error) => store.warn("update", &error),
+            }
+        }
+    }
+
+    /// Returns when the runs that have ended are recorded.
+    pub async fn settle(&self) {
+        self.recording.closed().await;
+    }
+
+    fn warn(&self, verb: &str, why: &dyn std::fmt::Display) {
+        tracing::warn!("cannot {verb} {}: {why}. It only orders the tests.", self.path.display());
+    }
+}

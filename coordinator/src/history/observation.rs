@@ -1,0 +1,129 @@
+//! From a run's events to what is worth remembering of it.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use chipherd_model::{
+    Activity, CaseId, CaseKind, DeviceKind, Event, FileId, Need, Outcome, ProcessId, RunEvent,
+    RunState, VariantEvent, VariantId, VariantState,
+};
+
+pub struct SuiteSeen {
+    pub name: String,
+    pub kind: DeviceKind,
+    pub selection: String,
+    /// Whether it ran to its end.
+    pub is_complete: bool,
+    pub files: Vec<FileSeen>,
+}
+
+#[derive(Default)]
+pub struct FileSeen {
+    pub key: Arc<str>,
+    pub import_time: Duration,
+    pub import_failed: bool,
+    pub tests: Vec<TestSeen>,
+}
+
+pub struct TestSeen {
+    pub id: Arc<str>,
+    pub need: Need,
+    /// `None` if the run did not come to it.
+    pub result: Option<(Outcome, Duration)>,
+}
+
+#[derive(Default)]
+pub struct Observer {
+    state: RunState,
+    variants: BTreeMap<VariantId, Timings>,
+}
+
+#[derive(Default)]
+struct Timings {
+    imports: BTreeMap<FileId, Duration>,
+    results: HashMap<CaseId, (Outcome, Duration)>,
+    has_imported: HashSet<ProcessId>,
+    /// The files that were opened by a process's first import.
+    firsts: HashSet<FileId>,
+}
+
+impl Observer {
+    pub fn observe(&mut self, event: &Event) {
+        self.state.apply(event);
+        let RunEvent::Variant(id, what) = &event.what else { return };
+        let timings = self.variants.entry(*id).or_default();
+        match what {
+            VariantEvent::Activity(process, Activity::Importing(file)) => {
+                if timings.has_imported.insert(*process) && !timings.imports.contains_key(file) {
+                    timings.firsts.insert(*file);
+                }
+            }
+            VariantEvent::Opened { file, import_time, .. } => {
+                timings.imports.insert(*file, *import_time);
+            }
+            VariantEvent::Attempted(attempt) if attempt.process.is_some() => {
+                timings
+                    .results
+                    .insert(attempt.case, (attempt.report.outcome, attempt.report.duration));
+            }
+            _ => {}
+        }
+    }
+
+    pub fn finish(self) -> Vec<SuiteSeen> {
+        let suites = self.variants.iter().filter_map(|(id, timings)| {
+            let variant = self.state.variant(*id).filter(|it| !it.settings.collect_only)?;
+            Some(SuiteSeen {
+                name: variant.heading.name.clone(),
+                kind: variant.kind?,
+                selection: variant.settings.selection.clone(),
+                is_complete: variant.stop.is_none(),
+                files: timings.files(variant),
+            })
+        });
+        suites.filter(|suite| !suite.files.is_empty()).collect()
+    }
+}
+
+impl Timings {
+    fn files(&self, variant: &VariantState) -> Vec<FileSeen> {
+        let warm_up = self.warm_up();
+        let mut files = BTreeMap::<FileId, FileSeen>::new();
+        for (file, time) in &self.imports {
+            let shared = if self.firsts.contains(file) { warm_up } else { Duration::ZERO };
+            files.entry(*file).or_default().import_time = time.saturating_sub(shared);
+        }
+        for (id, state) in (0..).map(CaseId).zip(&variant.cases).filter(|(_, it)| !it.is_replaced) {
+            let (case, result) = (&state.case, self.results.get(&id).copied());
+            let Some(file) = case.file else { continue };
+            if case.kind == CaseKind::Test {
+                let test = TestSeen { id: case.id.clone(), need: case.need, result };
+                files.entry(file).or_default().tests.push(test);
+            } else if state.outcome.is_some_and(Outcome::is_bad)
+                && (result.is_some() || self.imports.contains_key(&file))
+            {
+                files.entry(file).or_default().import_failed = true;
+            }
+        }
+        let named = files.into_iter().filter_map(|(file, seen)| {
+            Some(FileSeen { key: variant.files.get(file.index())?.key.clone(), ..seen })
+        });
+        named.collect()
+    }
+
+    /// A process's first import also loads JAX and opens the device. Were that counted to the
+    /// file, the files that once went first would always go first.
+    fn warm_up(&self) -> Duration {
+        let least = |is_first: bool| {
+            let some =
+                self.imports.iter().filter(|(file, _)| self.firsts.contains(file) == is_first);
+            some.map(|(_, time)| *time).min().unwrap_or_default()
+        };
+        if self.firsts.len() > 1 {
+            least(true).saturating_sub(least(false))
+        } else {
+            Duration::ZERO
+        }
+    }
+}

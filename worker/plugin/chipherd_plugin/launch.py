@@ -1,0 +1,22 @@
+"""What the worker tells a process when it starts it."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Launch:
+    #: The lease's private folder.
+    folder: str
+    collect: str
+    seed: int
+    #: The same in all processes of the variant, and in no others.
+    run_uid: str
+    #: This process's number among them. None is used twice.
+    process: int
+    #: How many one-device processes the variant has room for.
+    slots: int
+    memory_limit: int
+    #: The variables that confine this process to its devices.
+    pinning: dict[str, str]
+    #: A folder and the most bytes in it, with `--compile-cache`.
+    compile_cache: tuple[str, int] | None

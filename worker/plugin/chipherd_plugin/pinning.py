@@ -1,0 +1,31 @@
+"""Keeps a conftest from moving its process to another's device.
+
+Suites written for xdist often pick a device by `PYTEST_XDIST_WORKER`. Here that would take one that
+is leased to another process, or one that does not exist, and then tests skip.
+"""
+
+import os
+
+import pytest
+
+from .channel import Channel
+
+
+class Pinning:
+    def __init__(self, variables: dict[str, str], channel: Channel) -> None:
+        self._variables, self._channel = variables, channel
+
+    def restore(self) -> None:
+        for name, leased in self._variables.items():
+            # A suite may hide its devices altogether.
+            if os.environ.get(name, "") not in (leased, "", "-1"):
+                os.environ[name] = leased
+                self._channel.send(
+                    "notice",
+                    f"the suite sets {name}, and chipherd has set it back: devices are leased,"
+                    " so remove the code that picks one",
+                )
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_collectstart(self) -> None:
+        self.restore()

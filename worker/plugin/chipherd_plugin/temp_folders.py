@@ -1,0 +1,76 @@
+"""Gives each process a base for `tmp_path`, under one parent for the run on this host.
+
+Suites share files through that parent, so it must hold nothing of an earlier run.
+"""
+
+import contextlib
+import fcntl
+import os
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+import pytest
+
+from . import internals
+
+#: As many as pytest keeps.
+KEPT_RUNS = 3
+_MARK = ".chipherd-run"
+
+
+def divide(config: pytest.Config, run_uid: str, worker_id: str) -> None:
+    """As under pytest, nothing is made, or emptied, until a test asks for a folder."""
+    name = f"popen-{worker_id}"
+    if config.option.basetemp:
+        named = Path(os.path.abspath(config.option.basetemp))
+        config.option.basetemp = str(named / name)
+        internals.choose_base_temp_late(config, lambda: _claim(named, run_uid) / name)
+    else:
+        internals.choose_base_temp_late(config, lambda: _create(run_uid) / name)
+
+
+def _claim(parent: Path, run_uid: str) -> Path:
+    parent.mkdir(parents=True, exist_ok=True, mode=0o700)
+    with _locked(parent, fcntl.LOCK_EX):
+        mark = parent / _MARK
+        if not mark.is_file() or mark.read_bytes() != run_uid.encode():
+            for path in list(parent.iterdir()):
+                is_folder = path.is_dir() and not path.is_symlink()
+                (internals.remove_tree if is_folder else os.unlink)(path)
+            mark.write_text(run_uid)
+    return parent
+
+
+def _create(run_uid: str) -> Path:
+    root = Path(os.environ.get("PYTEST_DEBUG_TEMPROOT") or tempfile.gettempdir()).absolute()
+    root /= f"chipherd-of-{os.getuid()}"
+    root.mkdir(exist_ok=True, mode=0o700)
+    if root.lstat().st_uid != os.getuid():
+        raise OSError(f"{root} belongs to another user. Set TMPDIR, or pass --basetemp.")
+    # Short, since tests put sockets there. This part is the run's time, and then its variant.
+    parent = root / run_uid[:16]
+    with _locked(root, fcntl.LOCK_EX):
+        is_first = not parent.exists()
+        parent.mkdir(exist_ok=True, mode=0o700)
+        # Held until this process ends.
+        fcntl.flock(os.open(parent, os.O_RDONLY), fcntl.LOCK_SH)
+    if is_first:
+        _remove_old_runs(root)
+    return parent
+
+
+def _remove_old_runs(root: Path) -> None:
+    for old in sorted(root.iterdir())[:-KEPT_RUNS]:
+        with contextlib.suppress(OSError), _locked(old, fcntl.LOCK_EX | fcntl.LOCK_NB):
+            internals.remove_tree(old)
+
+
+@contextlib.contextmanager
+def _locked(folder: Path, how: int) -> Iterator[None]:
+    descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        fcntl.flock(descriptor, how)
+        yield
+    finally:
+        os.close(descriptor)
