@@ -4,34 +4,22 @@
 Usage: PYTHON scripts/compare_with_pytest.py [CHIPHERD_FLAGS] -- [PYTEST_ARGS]
 """
 
-import os
 import subprocess
 import sys
 import tempfile
 import time
-import xml.etree.ElementTree as ET
 from collections import Counter
 from pathlib import Path
 
-CHIPHERD = os.environ.get(
-    "CHIPHERD_BIN", str(Path(__file__).parents[1] / "target/release/chipherd")
-)
-WORST_FIRST = ("error", "failure", "skipped")
+from common import CHIPHERD, outcomes
 
 
 def outcomes_of(name: str, argv: list[str], report: Path) -> Counter[tuple[str, str]]:
-    """Counted, since under `--pyargs` tests of different files can have the same name."""
     start = time.monotonic()
     run = subprocess.run([*argv, f"--junitxml={report}"], stdout=subprocess.DEVNULL)
     if not report.exists():
         sys.exit(f"{name} wrote no report")
-    found = [
-        (
-            f"{case.get('classname')}::{case.get('name')}",
-            next((tag for tag in WORST_FIRST if case.find(tag) is not None), "passed"),
-        )
-        for case in ET.parse(report).iter("testcase")
-    ]
+    found = outcomes(report)
     totals = dict(sorted(Counter(outcome for _, outcome in found).items()))
     print(f"{name}: exit {run.returncode} in {time.monotonic() - start:.0f} s, {totals}")
     return Counter(found)

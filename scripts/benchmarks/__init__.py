@@ -1,0 +1,1 @@
+"""chipherd beside pytest-xdist. `scripts/bench` runs these."""

@@ -1,0 +1,54 @@
+"""The suites that come with published packages. Both sides get a process for each core."""
+
+from .race import CORES, Side, Track, chipherd, pytest
+
+DEVICES = f"--simulate {CORES}"
+OPTAX = [
+    "--pyargs",
+    "optax.schedules",
+    "optax.tree_utils",
+    "optax.projections",
+    "optax.second_order",
+]
+NUMPY = ["--pyargs", "numpy.fft", "numpy.polynomial", "numpy.ma", "numpy.random", "numpy.matrixlib"]
+XDIST_MODES = ("load", "loadfile", "worksteal")
+
+
+def selection(track: Track) -> None:
+    """A few tests out of very many, so that nearly all the time is collection."""
+    args = ["--pyargs", "scipy", "numpy", "-k", "test_toeplitz or test_hankel"]
+    print(f"  pytest alone collects it in {track.warm_up(*args):.0f} s")
+    _against_xdist(track, args, ("load",))
+
+
+def optax(track: Track) -> None:
+    track.warm_up(*OPTAX)
+    _against_xdist(track, OPTAX, XDIST_MODES)
+
+
+def numpy(track: Track) -> None:
+    args = [*NUMPY, "-m", "not slow"]
+    track.warm_up(*args)
+    _against_xdist(track, args, XDIST_MODES)
+
+
+def compile_cache(track: Track) -> None:
+    track.warm_up(*OPTAX)
+    cached = [chipherd(f"{DEVICES} --compile-cache", *OPTAX)]
+    track.race(
+        {
+            "empty cache": Side(cached, is_cold=True),
+            "warm cache": Side(cached),
+            "no cache": Side([chipherd(DEVICES, *OPTAX)]),
+        }
+    )
+    track.compare("empty cache", "no cache")
+    track.compare("warm cache", "no cache")
+
+
+def _against_xdist(track: Track, args: list[str], modes: tuple[str, ...]) -> None:
+    peers = {f"xdist {it}": Side([pytest(f"-n{CORES}", f"--dist={it}", *args)]) for it in modes}
+    ours = [chipherd(DEVICES, *args)]
+    track.race(peers | {"first run": Side(ours, is_cold=True), "with history": Side(ours)})
+    track.compare("first run", *peers)
+    track.compare("with history", *peers)
