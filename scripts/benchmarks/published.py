@@ -3,13 +3,7 @@
 from .race import CORES, Side, Track, chipherd, pytest
 
 DEVICES = f"--simulate {CORES}"
-OPTAX = [
-    "--pyargs",
-    "optax.schedules",
-    "optax.tree_utils",
-    "optax.projections",
-    "optax.second_order",
-]
+OPTAX = ["--pyargs", "optax.schedules", "optax.tree_utils"]
 NUMPY = ["--pyargs", "numpy.fft", "numpy.polynomial", "numpy.ma", "numpy.random", "numpy.matrixlib"]
 XDIST_MODES = ("load", "loadfile", "worksteal")
 
