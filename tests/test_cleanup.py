@@ -146,3 +146,18 @@ def test_quoting_a_busy_device_excuses_nothing(project, body):
     project.module("test_a.py", f"BUSY = 'The TPU is already in use'\ndef test_a(): {body}")
     run = project.run(devices=1)
     assert run.code == 1 and "withheld" not in run.output
+
+
+@pytest.mark.parametrize("others", [1, 20_000])
+def test_a_file_that_the_suite_never_closes_is_written(project, others):
+    project.module(
+        "conftest.py",
+        """
+        def pytest_configure(config): config.log = open("log", "w")
+        def pytest_unconfigure(config): config.log.write("last words")
+        """,
+    )
+    many = f"@pytest.mark.parametrize('n', range({others}))\ndef test_other(n): pass\n"
+    project.module("test_a.py", many + "def test_one(): pass")
+    assert project.run("--", "-k", "test_one", devices=1).result == (0, {"passed": 1})
+    assert (project.root / "log").read_text() == "last words"

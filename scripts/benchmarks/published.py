@@ -1,4 +1,4 @@
-"""The suites that come with published packages. Both sides get a process for each core."""
+"""The suites that come with published packages. Both sides get as many processes."""
 
 from .race import CORES, Side, Track, chipherd, pytest
 
@@ -12,18 +12,22 @@ def selection(track: Track) -> None:
     """A few tests out of very many, so that nearly all the time is collection."""
     args = ["--pyargs", "scipy", "numpy", "-k", "test_toeplitz or test_hankel"]
     print(f"  pytest alone collects it in {track.warm_up(*args):.0f} s")
-    _against_xdist(track, args, ("load",))
+    for count in (CORES, 2 * CORES):
+        peer, ours = f"xdist -n{count}", f"{count} devices"
+        sides = {peer: pytest(f"-n{count}", *args), ours: chipherd(f"--simulate {count}", *args)}
+        track.race({name: Side([command], is_cold=True) for name, command in sides.items()})
+        track.compare(ours, peer)
 
 
 def optax(track: Track) -> None:
     track.warm_up(*OPTAX)
-    _against_xdist(track, OPTAX, XDIST_MODES)
+    _against_xdist(track, OPTAX)
 
 
 def numpy(track: Track) -> None:
     args = [*NUMPY, "-m", "not slow"]
     track.warm_up(*args)
-    _against_xdist(track, args, XDIST_MODES)
+    _against_xdist(track, args)
 
 
 def compile_cache(track: Track) -> None:
@@ -40,8 +44,10 @@ def compile_cache(track: Track) -> None:
     track.compare("warm cache", "no cache")
 
 
-def _against_xdist(track: Track, args: list[str], modes: tuple[str, ...]) -> None:
-    peers = {f"xdist {it}": Side([pytest(f"-n{CORES}", f"--dist={it}", *args)]) for it in modes}
+def _against_xdist(track: Track, args: list[str]) -> None:
+    peers = {
+        f"xdist {it}": Side([pytest(f"-n{CORES}", f"--dist={it}", *args)]) for it in XDIST_MODES
+    }
     ours = [chipherd(DEVICES, *args)]
     track.race(peers | {"first run": Side(ours, is_cold=True), "with history": Side(ours)})
     track.compare("first run", *peers)

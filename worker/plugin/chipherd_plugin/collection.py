@@ -1,6 +1,7 @@
 """Finds the test files without importing them, and then imports each when it is asked for."""
 
 import collections
+import itertools
 import json
 import os
 from collections.abc import Generator, Sequence
@@ -118,8 +119,9 @@ class Collection:
         return None
 
     def pytest_deselected(self, items: Sequence[pytest.Item]) -> None:
-        for item in items:
-            self.files.of(item).deselected += 1
+        for _, group in itertools.groupby(items, lambda item: item.parent):
+            siblings = list(group)
+            self.files.of(siblings[0]).deselected += len(siblings)
 
     def send_list(self) -> None:
         described = self.files.describe(self._suspects_all, has_groups=self._dist == "loadgroup")

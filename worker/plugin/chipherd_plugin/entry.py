@@ -1,6 +1,5 @@
 """The module that `-p` names. PYTEST_DONT_REWRITE"""
 
-import gc
 import json
 import os
 import sys
@@ -25,8 +24,6 @@ def _claim_launch() -> Launch | None:
     users_own = os.environ.pop("PYTHONPATH", "").partition(os.pathsep)[2]
     if users_own:
         os.environ["PYTHONPATH"] = users_own
-    # So far there are only pytest's and Python's own objects, which every collection would visit.
-    gc.freeze()
     return launch
 
 

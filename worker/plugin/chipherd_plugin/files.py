@@ -69,6 +69,9 @@ class Files:
     def all_items(self) -> list[pytest.Item]:
         return [item for file in self._by_key.values() for item in file.items]
 
+    def tests_collected(self) -> int:
+        return sum(len(file.items) + file.deselected for file in self._by_key.values())
+
     def digest(self) -> str:
         return checksum("\0".join(sorted(self._by_key)))
 

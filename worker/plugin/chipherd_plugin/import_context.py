@@ -1,12 +1,13 @@
 """Makes a late import look like one at collection time, before any fixture or test has run."""
 
 import contextlib
-import gc
 import os
 import warnings
 from collections.abc import Iterator
 
 import pytest
+
+from . import heap
 
 
 class ImportContext:
@@ -20,15 +21,13 @@ class ImportContext:
 
     @contextlib.contextmanager
     def entered(self) -> Iterator[None]:
-        with self._environment_restored(), self._folder_restored(), self._filters_restored():
-            # Imports make many objects and little garbage.
-            was_enabled = gc.isenabled()
-            gc.disable()
-            try:
-                yield
-            finally:
-                if was_enabled:
-                    gc.enable()
+        with (
+            self._environment_restored(),
+            self._folder_restored(),
+            self._filters_restored(),
+            heap.importing(),
+        ):
+            yield
 
     @contextlib.contextmanager
     def _environment_restored(self) -> Iterator[None]:

@@ -23,7 +23,8 @@ class BadMarker(Exception):
 
 
 def names_larger_need(source: bytes) -> bool:
-    return _NAMES_LARGER_NEED.search(source) is not None
+    # The plain search is many times faster, and every process waits for this.
+    return b"accelerator" in source and _NAMES_LARGER_NEED.search(source) is not None
 
 
 def names_group(source: bytes) -> bool:

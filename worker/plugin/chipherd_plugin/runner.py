@@ -4,7 +4,7 @@ import traceback
 
 import pytest
 
-from . import internals, jax_state
+from . import heap, internals, jax_state
 from .channel import Channel, Message
 from .collection import Collection
 from .compile_cache import CompileCache
@@ -50,6 +50,7 @@ class Runner:
         self._watch_jax()
         if self._cache:
             self._cache.store.trim()
+        heap.abandon(self._collection.files.tests_collected())
         self._channel.send("torn_down", urgent=False)
 
     def _collect(self, key: str) -> None:

@@ -25,6 +25,7 @@ const PLUGIN: &[(&str, &str)] = &modules![
     "compile_cache",
     "entry",
     "files",
+    "heap",
     "import_context",
     "internals",
     "jax_state",
