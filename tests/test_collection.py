@@ -296,3 +296,11 @@ def test_two_files_of_one_module_name_clash_as_under_pytest(each_pytest):
     for folder in "ab":
         each_pytest.module(f"{folder}/test_x.py", TWO_TESTS)
     each_pytest.assert_same_as_pytest()
+
+
+def test_a_file_may_switch_the_garbage_collector_off(project):
+    project.module(
+        "test_a.py",
+        "import gc\ngc.disable()\ndef test_a(): assert not gc.isenabled()",
+    )
+    assert project.run().result == (0, {"passed": 1})

@@ -71,14 +71,23 @@ def test_it_keeps_to_its_size_by_dropping_the_oldest(suite):
     assert len(entries(suite)) == 3 and not old.exists()
 
 
-def test_a_suites_own_cache_is_left_alone(project):
+@pytest.mark.parametrize("conftest", ["", "import jax"], ids=["at once", "later"])
+def test_a_suites_own_cache_is_left_alone(project, conftest):
+    project.write("conftest.py", conftest)
     project.module(
         "test_a.py",
         """
         import jax
         jax.config.update("jax_compilation_cache_dir", "mine")
-        def test_a(): assert jax.config.jax_compilation_cache_dir == "mine"
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+        def test_a(): assert jax.jit(abs)(1.0) and os.listdir("mine")
         """,
     )
     run = project.run("--compile-cache")
     assert run.result == (0, {"passed": 1}) and "--compile-cache is not used" in run.output
+
+
+def test_a_store_that_cannot_be_written_is_named(suite):
+    suite.write(".chipherd/compile-cache", "a file")
+    run = suite.run("--compile-cache")
+    assert run.code == 0 and "--compile-cache is not used: cannot write" in run.output

@@ -82,7 +82,10 @@ def test_controller_hooks_run_in_each_process_or_are_named(project):
         def pytest_configure_node(node): node.workerinput["made"] = node.config.made
         def pytest_testnodedown(node): pass
         def pytest_sessionfinish(session):
-            witness.record("finish", hasattr(session.config, "workerinput"))
+            from xdist import is_xdist_controller
+            is_worker = hasattr(session.config, "workerinput")
+            is_worker |= "PYTEST_XDIST_WORKER" in os.environ
+            witness.record("finish", is_worker or not is_xdist_controller(session))
         """,
     )
     project.module(
@@ -164,12 +167,16 @@ def test_loadscope_keeps_each_class_whole_and_spreads_them(project):
 
 
 @pytest.mark.parametrize("variable", ["CUDA_VISIBLE_DEVICES", "TPU_VISIBLE_CHIPS"])
-def test_a_conftest_cannot_pick_anothers_device(project, variable):
+@pytest.mark.parametrize(
+    "when", ["pick()", "pick = pytest.fixture(scope='session', autouse=True)(pick)"]
+)
+def test_a_conftest_cannot_pick_anothers_device(project, variable, when):
     project.module(
         "conftest.py",
         f"""
         LEASED = os.environ["{variable}"]
-        os.environ["{variable}"] = "9" + os.environ["PYTEST_XDIST_WORKER"][2:]
+        def pick(): os.environ["{variable}"] = "9" + os.environ["PYTEST_XDIST_WORKER"][2:]
+        {when}
         """,
     )
     project.module(
@@ -179,3 +186,54 @@ def test_a_conftest_cannot_pick_anothers_device(project, variable):
     flags = (tpu_flags if "TPU" in variable else gpu_flags)(project.scratch)
     run = project.run(*flags, devices=None)
     assert run.result == (0, {"passed": 1}) and f"the suite sets {variable}" in run.output
+
+
+@pytest.mark.parametrize(
+    ("flags", "name"), [(["-n0"], "master"), (["--maxprocesses=1"], "gw")], ids=str
+)
+def test_a_suite_can_ask_for_one_process(project, flags, name):
+    for file in "abc":
+        project.module(
+            f"test_{file}.py",
+            """
+            def test_a(worker_id):
+                assert ("PYTEST_XDIST_WORKER" in os.environ) == (worker_id != "master")
+                witness.record("ran", worker_id)
+            """,
+        )
+    assert project.run("--", "-n", "3", *flags, devices=3).result == (0, {"passed": 3})
+    (only,) = set(project.values("ran"))
+    assert only.startswith(name) and len({event.pid for event in project.events("ran")}) == 1
+
+
+def test_a_plugin_can_group_tests_and_feed_workers_without_xdist(project):
+    project.module(
+        "mine.py",
+        """
+        @pytest.hookimpl(optionalhook=True)
+        def pytest_configure_node(node): node.workerinput["url"] = "here"
+        def pytest_itemcollected(item):
+            if item.config.option.loadgroup: item.add_marker(pytest.mark.xdist_group("all"))
+        """,
+    )
+    project.write("conftest.py", "pytest_plugins = ['mine']")
+    for file in "abcd":
+        source = "def test_a(pytestconfig): witness.record('ran', pytestconfig.workerinput['url'])"
+        project.module(f"test_{file}.py", source)
+    assert project.run("--", "--dist=loadgroup", devices=3).result == (0, {"passed": 4})
+    assert len({event.pid for event in project.events("ran")}) == 1
+
+
+def test_isolation_wins_over_a_group(project):
+    for file in "abc":
+        project.module(
+            f"test_{file}.py", "@pytest.mark.xdist_group('a')\ndef test_a(): witness.record('ran')"
+        )
+    assert project.run("--isolate=file", "--", "--dist=loadgroup").result == (0, {"passed": 3})
+    assert len({event.pid for event in project.events("ran")}) == 3
+
+
+def test_temporary_files_are_not_kept_if_the_suite_says_so(project):
+    project.configure("tmp_path_retention_policy = none")
+    project.module("test_a.py", "def test_a(tmp_path): witness.record('at', str(tmp_path))")
+    assert project.run().code == 0 and not Path(project.values("at")[0]).exists()

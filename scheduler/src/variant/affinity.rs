@@ -6,8 +6,9 @@ use std::sync::Arc;
 use chipherd_model::{FileId, Need, ProcessId};
 
 use super::Variant;
-use super::process::State;
-use super::queue::{Job, Role};
+use super::process::{Process, Purpose, State};
+use super::queue::{Job, Role, Task};
+use crate::context::Context;
 
 #[derive(Default)]
 pub struct Affinities {
@@ -17,6 +18,8 @@ pub struct Affinities {
     latest: HashMap<Arc<str>, ProcessId>,
     /// The files that may add to a group, until they have had their first pass.
     unopened: BTreeSet<FileId>,
+    /// Whether every file has had its first pass, so that no group can grow.
+    are_complete: bool,
 }
 
 impl Affinities {
@@ -24,9 +27,8 @@ impl Affinities {
         self.unopened.insert(file);
     }
 
-    /// Whether an owner may yet get more tests, although it is idle.
-    pub fn are_open(&self) -> bool {
-        !self.unopened.is_empty()
+    pub fn are_in_use(&self) -> bool {
+        !self.owners.is_empty()
     }
 
     pub fn is_owned(&self, job: &Job) -> bool {
@@ -45,13 +47,24 @@ impl Affinities {
 impl Variant {
     /// Who must run a job that this process has taken. A key without an owner becomes its own.
     pub(super) fn owner_of(&mut self, job: &Job, id: ProcessId) -> ProcessId {
-        let Some(key) = job.affinity().filter(|_| job.role == Role::Usual) else { return id };
+        let Some(key) =
+            job.affinity().filter(|_| job.role == Role::Usual && !self.spec.policy.isolate_files)
+        else {
+            return id;
+        };
         let owner = self.affinities.owners.entry((job.need, key.clone())).or_insert(id);
         let is_tied_here = self.ledger[job.file].needs_fresh_process || !job.not_on.is_empty();
         if is_tied_here || !self.processes.contains_key(owner) {
             *owner = id;
         }
-        *owner
+        let owner = *owner;
+        self.processes.entry(owner).and_modify(|it| it.owns_a_key |= job.need == Need::ONE_DEVICE);
+        owner
+    }
+
+    /// An idle owner keeps its device while a file that is being opened may add to its group.
+    pub(super) fn is_kept_for_a_group(&self, id: ProcessId) -> bool {
+        !self.affinities.are_complete && self.processes.get(&id).is_some_and(|it| it.owns_a_key)
     }
 
     /// Whether tests of the job's key are running: those of another need, or a retry.
@@ -64,7 +77,22 @@ impl Variant {
     }
 
     /// A group's tests wait until the files before theirs are open, which keeps pytest's order.
-    pub(super) fn release_groups(&mut self) {
+    pub(super) fn release_groups(&mut self, cx: &mut Context) {
+        let is_opening = |it: &Process| {
+            matches!(
+                &it.state,
+                State::Importing {
+                    purpose: Purpose::Job(Job { task: Task::Pass, need: Need::ONE_DEVICE, .. }),
+                    ..
+                }
+            )
+        };
+        let are_complete = self.affinities.are_in_use()
+            && self.queues.len(Need::ONE_DEVICE) == 0
+            && !self.processes.values().any(is_opening);
+        if std::mem::replace(&mut self.affinities.are_complete, are_complete) != are_complete {
+            self.idle.clone().into_iter().for_each(|id| self.sync_status(cx, id));
+        }
         let unopened = &mut self.affinities.unopened;
         while unopened.first().is_some_and(|file| !self.ledger[*file].wants(Need::ONE_DEVICE)) {
             unopened.pop_first();

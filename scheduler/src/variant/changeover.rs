@@ -21,6 +21,7 @@ const JOBS_WEIGHED: usize = 16;
 impl Variant {
     pub(super) fn change_over_early(&mut self, cx: &mut Context, need: Need) {
         let is_starved = need > Need::ONE_DEVICE
+            && !self.affinities.are_in_use()
             && self.queues.len(need) > 0
             && !self.cleared_for.contains(&need)
             && self.queues.len(Need::ONE_DEVICE) > self.processes.len()

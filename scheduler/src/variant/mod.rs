@@ -216,7 +216,7 @@ impl Variant {
     /// Everything that looks at the variant as a whole.
     fn balance(&mut self, cx: &mut Context) {
         self.unbalanced = false;
-        self.release_groups();
+        self.release_groups(cx);
         self.start_solo_jobs(cx);
         self.woken.extend(&self.idle);
         self.dispatch_woken(cx);

@@ -36,6 +36,8 @@ pub struct Process {
     pub recall_for: Option<ProcessId>,
     /// The file that it has imported as a helper, until it gets its part or there is none.
     pub came_for: Option<FileId>,
+    /// Whether it runs the one-device tests of some affinity key.
+    pub owns_a_key: bool,
     /// Whether it has finished any import or test.
     pub made_progress: bool,
     /// Whether it has looked for work in its present state, and there was none.
@@ -165,9 +167,10 @@ impl Variant {
 
     /// Tells the fleet whether the process can be spared, and learns whether it has been evicted.
     pub(super) fn sync_status(&mut self, cx: &mut Context, id: ProcessId) {
-        let holder = self.process_ref(id);
+        let (holder, is_kept) = (self.process_ref(id), self.is_kept_for_a_group(id));
         let Some(process) = self.processes.get_mut(&id) else { return };
-        let is_spare = matches!(process.state, State::Idle) && process.backlog.is_empty();
+        let is_spare =
+            matches!(process.state, State::Idle) && process.backlog.is_empty() && !is_kept;
         let status = if is_spare { Status::Idle } else { Status::Busy };
         for placement in process.grant.iter() {
             if !cx.fleet.set_status(placement.worker, holder, status) {

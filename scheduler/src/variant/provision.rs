@@ -26,11 +26,7 @@ impl Variant {
         // Large needs first: small ones fit around them, and not the other way round.
         let needs: BTreeSet<Need> = self.queues.needs().chain(helpers.keys().copied()).collect();
         self.drop_needless_claims(cx, &needs);
-        // A group's owner must not lose its devices while it waits for the group's next file.
-        let spares_owners = self.affinities.are_open();
-        for need in
-            needs.into_iter().rev().filter(|need| !spares_owners || *need <= Need::ONE_DEVICE)
-        {
+        for need in needs.into_iter().rev() {
             let wanted = self.queues.len(need) + helpers.get(&need).unwrap_or(&0);
             let coming = self.serving(need).filter(|p| p.is_on_its_way() && p.backlog.is_empty());
             self.add_processes(cx, need, wanted.saturating_sub(coming.count()));
@@ -113,6 +109,7 @@ impl Variant {
             imported: HashMap::new(),
             recall_for: None,
             came_for: None,
+            owns_a_key: false,
             made_progress: false,
             found_no_work: false,
         };

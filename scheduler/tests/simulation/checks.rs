@@ -206,19 +206,20 @@ pub fn nothing_but_the_truth(world: &World) {
 /// A group's tests never overlap. Those for one device share a process and keep their order, unless
 /// another run or a file's quirk takes that process away.
 fn groups_keep_together(world: &World, suite: &Suite, run: &Run) {
+    // On one device, a whole-host test's process may be the one that opens a file.
     let is_plain = world.runs.len() == 1
+        && world.scenario.hosts.iter().all(|(_, offer)| offer.devices.len() > 1)
         && suite.settings.whole_because.is_none()
-        && suite.files.iter().all(|file| file.quirk == Quirk::None)
-        && suite
-            .files
-            .iter()
-            .flat_map(|file| &file.tests)
-            .all(|test| test.need == Need::ONE_DEVICE);
+        && suite.files.iter().all(|file| file.quirk == Quirk::None);
     for key in ["a", "b"] {
         let is_member = |it: &&Execution| suite.files[it.file].tests[it.test].affinity == Some(key);
         let members: Vec<_> = run.executions.iter().filter(is_member).collect();
         for [before, after] in members.array_windows() {
             assert!(before.span.end <= after.span.start, "group {key} overlaps");
+        }
+        let is_small =
+            |it: &&&Execution| suite.files[it.file].tests[it.test].need == Need::ONE_DEVICE;
+        for [before, after] in Vec::from_iter(members.iter().filter(is_small)).array_windows() {
             let is_in_order = (before.file, before.test) < (after.file, after.test);
             assert!(
                 !is_plain || (before.process == after.process && is_in_order),

@@ -10,6 +10,7 @@ import importlib
 import os
 import sys
 import zlib
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,7 @@ from .channel import Channel
 _SUFFIX = ".entry1"
 #: The store is trimmed each time that a process has added this part of its size.
 _TRIM_STEP = 1 / 32
+_SUITES_OWN = "the suite has set JAX's compilation cache up in its own way"
 _SETTINGS = {
     # JAX keeps only what took a second to compile, and tests compile many small things.
     "jax_persistent_cache_min_compile_time_secs": 0,
@@ -29,8 +31,9 @@ _SETTINGS = {
 class Store:
     """JAX's `CacheInterface`. Trouble with the disk is a miss, never an error."""
 
-    def __init__(self, folder: str, max_bytes: int) -> None:
+    def __init__(self, folder: str, max_bytes: int, complain: Callable[[str], None]) -> None:
         self._path, self._max_bytes, self._added = Path(folder), max_bytes, 0
+        self._complain = complain
 
     def get(self, key: str) -> bytes | None:
         path = self._entry(key)
@@ -46,17 +49,19 @@ class Store:
         if len(value) > self._max_bytes * (1 - _TRIM_STEP):
             return
         draft = self._entry(f"draft-{os.urandom(8).hex()}")
-        with contextlib.suppress(OSError):
+        try:
             self._path.mkdir(parents=True, exist_ok=True, mode=0o700)
             draft.write_bytes(_checksum(value) + value)
             draft.replace(self._entry(key))
+        except OSError as error:
+            self._complain(f"cannot write to {self._path}: {error.strerror}")
         self._added += len(value)
         if self._added > self._max_bytes * _TRIM_STEP:
             self.trim()
 
-    def trim(self) -> None:
+    def trim(self, even_if_unchanged: bool = False) -> None:
         """Removes what has been unused for longest, drafts of killed processes included."""
-        if not self._added:
+        if not (self._added or even_if_unchanged):
             return
         self._added, entries = 0, []
         for path in self._path.glob(f"*{_SUFFIX}"):
@@ -81,26 +86,37 @@ def _checksum(data: bytes) -> bytes:
 
 
 class CompileCache:
-    def __init__(self, folder: str, max_bytes: int, channel: Channel) -> None:
-        self._folder, self._channel = folder, channel
-        self.store = Store(folder, max_bytes)
+    def __init__(self, folder: str, max_bytes: int, channel: Channel, is_first: bool) -> None:
+        self._folder, self._channel, self._is_first = folder, channel, is_first
+        self._complaints: list[str] = []
+        self._store = Store(folder, max_bytes, self._complaints.append)
         self._is_settled = False
+        #: While our store is in use: JAX's configuration, and how to make it let go.
+        self._in_use: tuple[Any, Callable[[], None]] | None = None
 
-    def open_once_jax_is_imported(self) -> None:
+    def keep_up_with_jax(self) -> None:
         """Called between tests: JAX's test base class fails a test in which the cache changes."""
-        if self._is_settled or "jax" not in sys.modules:
-            return
-        self._is_settled = True
-        try:
-            why_not = self._open(sys.modules["jax"].config)
-        except Exception as error:  # These private names may change with any release.
-            why_not = f"it does not know this version of JAX ({error!r})"
-        if why_not:
-            self._channel.send("notice", f"--compile-cache is not used: {why_not}")
+        if self._in_use and self._in_use[0].jax_compilation_cache_dir != self._folder:
+            self._in_use[1]()
+            self._in_use = None
+            self._complaints.append(_SUITES_OWN)
+        if not self._is_settled and "jax" in sys.modules:
+            self._is_settled = True
+            try:
+                self._complaints.extend(filter(None, [self._open(sys.modules["jax"].config)]))
+            except Exception as error:  # These private names may change with any release.
+                self._complaints.append(f"it does not know this version of JAX ({error!r})")
+        if self._complaints:
+            self._channel.send("notice", f"--compile-cache is not used: {self._complaints[0]}")
+            self._complaints.clear()
+
+    def close(self) -> None:
+        """One process of each run trims in any case, since the size may have been lowered."""
+        self._store.trim(even_if_unchanged=self._is_first)
 
     def _open(self, config: Any) -> str | None:
         if config.jax_compilation_cache_dir or not config.jax_enable_compilation_cache:
-            return "the suite has set JAX's compilation cache up in its own way"
+            return _SUITES_OWN
         module: Any = importlib.import_module("jax._src.compilation_cache")
         usual, reset, initialize = (
             module.get_file_cache,
@@ -109,7 +125,7 @@ class CompileCache:
         )
         # Not just the open cache, which tests of caching close and open again.
         module.get_file_cache = lambda path: (
-            (self.store, path) if path == self._folder else usual(path)
+            (self._store, path) if path == self._folder else usual(path)
         )
         for name, value in _SETTINGS.items():
             if hasattr(config, name) and name.upper() not in os.environ:
@@ -117,4 +133,5 @@ class CompileCache:
         config.update("jax_compilation_cache_dir", self._folder)
         reset()
         initialize()
+        self._in_use = config, reset
         return None

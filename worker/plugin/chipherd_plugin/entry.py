@@ -39,7 +39,7 @@ def pytest_load_initial_conftests(
         yield
         return
     xdist_options.untangle_paths(early_config, args)
-    _waiting[0].precede_conftests(early_config)
+    _waiting[0].precede_conftests(early_config, args)
     yield
     xdist_options.add_missing(parser)
 

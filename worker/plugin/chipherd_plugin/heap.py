@@ -13,22 +13,25 @@ from collections.abc import Iterator
 
 #: With this many collected tests, taking the heap apart at exit costs seconds.
 MANY_TESTS = 20_000
+_FROZEN_AT_START = gc.get_freeze_count()
 
 
 @contextlib.contextmanager
 def importing() -> Iterator[None]:
-    was_enabled = gc.isenabled()
-    if was_enabled:
+    # Not `gc.disable`, which could not be told from a file's own call.
+    usual = gc.get_threshold()
+    if gc.isenabled():
         gc.collect(1)  # What the latest tests left may hold device memory.
-    gc.disable()
+    gc.set_threshold(0)
     try:
         yield
     finally:
-        # Straight to the oldest generation, without the visits that promotion would take.
-        gc.freeze()
-        gc.unfreeze()
-        if was_enabled:
-            gc.enable()
+        if gc.get_freeze_count() <= _FROZEN_AT_START:
+            # Straight to the oldest generation, without the visits that promotion would take.
+            gc.freeze()
+            gc.unfreeze()
+        if gc.get_threshold()[0] == 0:
+            gc.set_threshold(*usual)
 
 
 def abandon(tests_collected: int) -> None:

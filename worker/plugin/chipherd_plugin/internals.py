@@ -119,6 +119,10 @@ def choose_base_temp_late(config: pytest.Config, choose: Callable[[], Path]) -> 
     factory.getbasetemp = getbasetemp
 
 
+def base_temp_in_use(config: pytest.Config) -> Path | None:
+    return getattr(getattr(config, "_tmp_path_factory", None), "_basetemp", None)
+
+
 def remove_tree(path: Path) -> None:
     """Also where a test has left things read-only."""
     rm_rf(path)

@@ -49,6 +49,7 @@ class RunOptions:
     collect_only: bool
     dist: str
     is_stepwise: bool
+    max_processes: int
     caveats: list[str]
 
 
@@ -67,6 +68,7 @@ def take_over(config: pytest.Config, launch: Launch) -> RunOptions:
         collect_only=option.collectonly,
         dist=getattr(option, "dist", "no"),
         is_stepwise=any(getattr(option, name, None) for name in NEED_ALL_TESTS if "step" in name),
+        max_processes=xdist_options.process_limit(option),
         caveats=list(xdist_options.caveats(option, launch.slots)),
     )
     if options.dist == "each":
@@ -89,7 +91,7 @@ def settings(config: pytest.Config, options: RunOptions, whole_because: str | No
     return {
         "maxfail": min(options.maxfail, 2**31),
         # Stepwise resumes from a place in one serial order.
-        "max_processes": int(options.is_stepwise),
+        "max_processes": 1 if options.is_stepwise else options.max_processes,
         "collect_only": options.collect_only,
         "whole_because": whole_because,
         "verbosity": getattr(config.option, "verbose", 0),

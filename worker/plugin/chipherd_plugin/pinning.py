@@ -5,6 +5,8 @@ is leased to another process, or one that does not exist, and then tests skip.
 """
 
 import os
+from collections.abc import Iterator
+from typing import Any
 
 import pytest
 
@@ -14,11 +16,12 @@ from .channel import Channel
 class Pinning:
     def __init__(self, variables: dict[str, str], channel: Channel) -> None:
         self._variables, self._channel = variables, channel
+        self.is_starting = True
 
     def restore(self) -> None:
         for name, leased in self._variables.items():
-            # A suite may hide its devices altogether.
-            if os.environ.get(name, "") not in (leased, "", "-1"):
+            # A suite may hide some of its devices, or all.
+            if not set(os.environ.get(name, "").split(",")) <= {*leased.split(","), "", "-1"}:
                 os.environ[name] = leased
                 self._channel.send(
                     "notice",
@@ -28,4 +31,11 @@ class Pinning:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_collectstart(self) -> None:
-        self.restore()
+        if self.is_starting:
+            self.restore()
+
+    @pytest.hookimpl(hookwrapper=True)
+    def pytest_fixture_setup(self, fixturedef: Any) -> Iterator[None]:
+        yield
+        if fixturedef.scope == "session":
+            self.restore()

@@ -49,7 +49,7 @@ class Runner:
         self._tear_down_for(None)
         self._watch_jax()
         if self._cache:
-            self._cache.store.trim()
+            self._cache.close()
         heap.abandon(self._collection.files.tests_collected())
         self._channel.send("torn_down", urgent=False)
 
@@ -117,7 +117,7 @@ class Runner:
     def _watch_jax(self) -> None:
         """Tells the worker JAX's backend, once. It hears of it before any result that ran on it."""
         if self._cache:
-            self._cache.open_once_jax_is_imported()
+            self._cache.keep_up_with_jax()
         if not self._backend_is_checked and (backend := jax_state.describe_backend()):
             self._backend_is_checked = True
             self._channel.send("backend", backend)

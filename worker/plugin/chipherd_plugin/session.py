@@ -39,7 +39,9 @@ class TestProcess:
         self._terminal = _Terminal()
         self._xdist = xdist_worker.XdistWorker(launch)
         self._pinning = Pinning(launch.pinning, channel)
-        self._cache = launch.compile_cache and CompileCache(*launch.compile_cache, channel)
+        self._cache = launch.compile_cache and CompileCache(
+            *launch.compile_cache, channel, is_first=launch.process == 0
+        )
         self._runner: Runner | None = None
         #: What pytest will exit with if nothing goes wrong after the last test.
         self._expected_status: int | None = None
@@ -52,8 +54,8 @@ class TestProcess:
         """pytest points the fault handler elsewhere when it starts, and again when it ends."""
         faulthandler.enable(self._stacks)
 
-    def precede_conftests(self, config: pytest.Config) -> None:
-        self._xdist.announce(config)
+    def precede_conftests(self, config: pytest.Config, args: list[str]) -> None:
+        self._xdist.announce(config, xdist_options.asks_for_no_workers(args))
 
     def take_over(self, config: pytest.Config) -> None:
         self._options = options.take_over(config, self._launch)
@@ -62,7 +64,8 @@ class TestProcess:
         self._collection = Collection(config, self._channel, self._launch.collect, self._options)
         config.pluginmanager.register(self, "chipherd")
         config.pluginmanager.register(self._collection, "chipherd-collection")
-        config.pluginmanager.register(self._pinning, "chipherd-pinning")
+        if self._launch.pinning:
+            config.pluginmanager.register(self._pinning, "chipherd-pinning")
 
     @pytest.hookimpl(trylast=True)
     def pytest_configure(self, config: pytest.Config) -> None:
@@ -84,7 +87,7 @@ class TestProcess:
     def pytest_runtestloop(self, session: pytest.Session) -> bool:
         config = session.config
         self._pinning.restore()
-        config.pluginmanager.unregister(self._pinning)
+        self._pinning.is_starting = False
         limit = self._launch.memory_limit
         self._runner = Runner(session, self._channel, self._collection, limit, self._cache)
         config.pluginmanager.register(self._runner, "chipherd-runner")
@@ -102,8 +105,7 @@ class TestProcess:
         ):
             self._channel.send("notice", caveat)
         try:
-            with self._xdist.serving(config):
-                self._runner.serve()
+            self._runner.serve()
         except pytest.UsageError as error:  # A bad `-k`, for one, is only noticed with a file.
             self._stop("usage", "\n".join(map(str, error.args)))
             raise
@@ -128,6 +130,7 @@ class TestProcess:
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_sessionfinish(self, session: pytest.Session) -> Generator[None, Any, None]:
+        self._xdist.retire(session.config)
         # One process knows too little to write these. The client writes the last failures.
         withheld = {"cache/lastfailed", "cache/nodeids"}
         if not (self._runner and self._runner.tests_run):
@@ -138,6 +141,7 @@ class TestProcess:
             usual = session.exitstatus = _OwnStatus(usual)
         yield
         self._was_status_set = session.exitstatus is not usual
+        temp_folders.remove_unwanted(session.config, has_failed=bool(session.testsfailed))
 
     @pytest.hookimpl(hookwrapper=True, trylast=True)
     def pytest_terminal_summary(self) -> Generator[None, Any, None]:

@@ -14,8 +14,6 @@ import pytest
 
 from . import internals
 
-#: As many as pytest keeps.
-KEPT_RUNS = 3
 _MARK = ".chipherd-run"
 
 
@@ -27,7 +25,21 @@ def divide(config: pytest.Config, run_uid: str, worker_id: str) -> None:
         config.option.basetemp = str(named / name)
         internals.choose_base_temp_late(config, lambda: _claim(named, run_uid) / name)
     else:
-        internals.choose_base_temp_late(config, lambda: _create(run_uid) / name)
+        internals.choose_base_temp_late(config, lambda: _create(run_uid, _kept_runs(config)) / name)
+
+
+def remove_unwanted(config: pytest.Config, has_failed: bool) -> None:
+    """pytest applies its retention policy only to a base that it has chosen itself."""
+    base = internals.base_temp_in_use(config)
+    if base is None or config.option.basetemp:
+        return
+    policy = config.getini("tmp_path_retention_policy")
+    if policy == "none" or _kept_runs(config) == 0 or (policy == "failed" and not has_failed):
+        internals.remove_tree(base)
+
+
+def _kept_runs(config: pytest.Config) -> int:
+    return int(config.getini("tmp_path_retention_count"))
 
 
 def _claim(parent: Path, run_uid: str) -> Path:
@@ -42,7 +54,7 @@ def _claim(parent: Path, run_uid: str) -> Path:
     return parent
 
 
-def _create(run_uid: str) -> Path:
+def _create(run_uid: str, kept: int) -> Path:
     root = Path(os.environ.get("PYTEST_DEBUG_TEMPROOT") or tempfile.gettempdir()).absolute()
     root /= f"chipherd-of-{os.getuid()}"
     root.mkdir(exist_ok=True, mode=0o700)
@@ -56,12 +68,12 @@ def _create(run_uid: str) -> Path:
         # Held until this process ends.
         fcntl.flock(os.open(parent, os.O_RDONLY), fcntl.LOCK_SH)
     if is_first:
-        _remove_old_runs(root)
+        _remove_old_runs(root, max(kept, 1))
     return parent
 
 
-def _remove_old_runs(root: Path) -> None:
-    for old in sorted(root.iterdir())[:-KEPT_RUNS]:
+def _remove_old_runs(root: Path, kept: int) -> None:
+    for old in sorted(root.iterdir())[:-kept]:
         with contextlib.suppress(OSError), _locked(old, fcntl.LOCK_EX | fcntl.LOCK_NB):
             internals.remove_tree(old)
 

@@ -2,6 +2,7 @@
 
 import argparse
 import itertools
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -30,6 +31,9 @@ _OPTIONS: dict[tuple[str, ...], dict[str, Any]] = {
     ("--ramp",): {"dest": "ramp"},
     ("--testrunuid",): {"dest": "testrunuid"},
     ("--tx",): {"dest": "tx", "action": "append", "default": []},
+    ("--px",): {"dest": "px", "action": "append", "default": []},
+    ("--rsyncdir",): {"dest": "rsyncdir", "action": "append", "default": []},
+    ("--rsyncignore",): {"dest": "rsyncignore", "action": "append", "default": []},
     ("-d",): {"dest": "distload", "action": "store_true"},
     ("--loadscope-reorder",): {"dest": "loadscopereorder", "action": "store_true"},
     ("--no-loadscope-reorder",): {"dest": "loadscopereorder", "action": "store_false"},
@@ -37,7 +41,21 @@ _OPTIONS: dict[tuple[str, ...], dict[str, Any]] = {
 
 
 def is_xdist_loaded(config: pytest.Config) -> bool:
-    return hasattr(config.hook, "pytest_xdist_auto_num_workers")
+    hook = getattr(config.hook, "pytest_xdist_auto_num_workers", None)
+    return hook is not None and hook.has_spec()
+
+
+def asks_for_no_workers(args: list[str]) -> bool:
+    """`-n 0`, before pytest has parsed it."""
+    words = " ".join(["", *args, ""])
+    counts = re.findall(r"(?<= )(?:-n|--numprocesses)[ =]?(\w+)(?= )", words)
+    return counts[-1:] == ["0"]
+
+
+def process_limit(option: argparse.Namespace) -> int:
+    """0 is none."""
+    is_serial = getattr(option, "numprocesses", None) == 0
+    return 1 if is_serial else min(max(getattr(option, "maxprocesses", None) or 0, 0), 2**31)
 
 
 def untangle_paths(config: pytest.Config, args: list[str]) -> None:
@@ -58,20 +76,24 @@ def add_missing(parser: pytest.Parser) -> None:
     for flags, how in _OPTIONS.items():
         if taken.isdisjoint(flags):
             internals.add_option(parser, flags, how | {"help": argparse.SUPPRESS})
+    if "--rsyncdir" not in taken:
+        for name in ("rsyncdirs", "rsyncignore", "looponfailroots"):
+            parser.addini(name, "Not used under chipherd.")
 
 
 def switch_off(option: argparse.Namespace) -> None:
     """A suite's own `--dist`, if it has one, means something else."""
     if getattr(option, "dist", None) in _MODES:
+        option.loadgroup = option.dist == "loadgroup"
         option.numprocesses, option.dist, option.distload, option.tx = 0, "no", False, []
 
 
 def caveats(option: argparse.Namespace, slots: int) -> Iterator[str]:
     count = getattr(option, "numprocesses", None)
-    if isinstance(count, int) and max(count, 1) != slots:
+    if isinstance(count, int) and count not in (0, slots):
         yield (
             f"-n {count} is not used: this run has room for {slots} at once, going by its devices"
-            " (--per-device changes that)"
+            " (--per-device changes that, and --maxprocesses limits it)"
         )
     if getattr(option, "tx", None):
         yield "--tx is not used; other hosts join a run as workers"
