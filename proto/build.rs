@@ -2,7 +2,10 @@
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     println!("cargo::rerun-if-changed=chipherd");
-    let files = protox::compile(["chipherd/v1/runs.proto", "chipherd/v1/workers.proto"], ["."])?;
+    let files = protox::compile(
+        ["blobs", "pool", "runs", "workers"].map(|name| format!("chipherd/v1/{name}.proto")),
+        ["."],
+    )?;
     // Boxed, so that the messages that carry most results stay small.
     tonic_prost_build::configure()
         .boxed(".chipherd.v1.Report.detail")

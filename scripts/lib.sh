@@ -2,7 +2,8 @@
 set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
 
-CHIPHERD_BIN=${CARGO_TARGET_DIR:-$PWD/target}/release/chipherd
+TARGET=${CARGO_TARGET_DIR:-$PWD/target}
+CHIPHERD_BIN=$TARGET/release/chipherd
 
 build() {
   cargo build --release --locked

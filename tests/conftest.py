@@ -5,6 +5,7 @@ import pytest
 
 pytest.register_assert_rewrite("support")
 
+from support.pool import Pool  # noqa: E402
 from support.project import REPOSITORY, Project  # noqa: E402
 
 
@@ -23,3 +24,9 @@ def each_pytest(request, project):
         (pytest.fail if os.environ.get("CI") else pytest.skip)(f"scripts/test makes {python}")
     project.python = python
     return project
+
+
+@pytest.fixture
+def pool(project):
+    """Its coordinator has not been started."""
+    return Pool(project)

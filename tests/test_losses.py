@@ -80,7 +80,7 @@ def test_a_client_that_has_lost_its_run_writes_a_true_report(project):
     run.wait_for_output("PASSED")
     first.process.kill()
     first.process.wait()
-    project.chipherd("coordinator", "--listen", address, cwd=project.scratch)
+    project.chipherd("coordinator", "--listen", address, "--state-dir=new", cwd=project.scratch)
     assert run.wait().result == (3, {"passed": 1, "error": 3})
 
 

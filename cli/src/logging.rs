@@ -4,8 +4,12 @@ use tracing_subscriber::layer::SubscriberExt;
 use tracing_subscriber::util::SubscriberInitExt;
 use tracing_subscriber::{Layer, fmt};
 
+use crate::flags::LogFormat;
+
 /// Logs go to standard error. `CHIPHERD_LOG` is a level, or a list like `chipherd_worker=debug`.
-pub fn init(is_daemon: bool) {
+/// Only a daemon has a format.
+pub fn init(format: Option<LogFormat>) {
+    let is_daemon = format.is_some();
     let asked = std::env::var("CHIPHERD_LOG").ok().filter(|text| !text.is_empty());
     let asked = asked.and_then(|text| match text.parse::<Level>() {
         // gRPC's own crates would drown ours.
@@ -17,8 +21,11 @@ pub fn init(is_daemon: bool) {
         .with_ansi(false)
         .with_target(asked.is_some())
         .log_internal_errors(false);
-    let layer =
-        if is_daemon || asked.is_some() { layer.boxed() } else { layer.without_time().boxed() };
+    let layer = match format {
+        Some(LogFormat::Json) => layer.json().flatten_event(true).boxed(),
+        None if asked.is_none() => layer.without_time().with_level(false).boxed(),
+        _ => layer.boxed(),
+    };
     // A run's terminal already says what its own coordinator and worker do.
     let own_daemons = if is_daemon { Level::INFO } else { Level::WARN };
     let usual = Targets::new()

@@ -26,7 +26,11 @@ fn main() -> ExitCode {
 }
 
 fn execute(command: Command) -> Result<Verdict, Failure> {
-    logging::init(matches!(command, Command::Worker(_) | Command::Coordinator(_)));
+    logging::init(match &command {
+        Command::Worker(flags) => Some(flags.log_format),
+        Command::Coordinator(flags) => Some(flags.log_format),
+        _ => None,
+    });
     // A run's outputs are written on this thread, and its coordinator and worker get another, so
     // that a slow terminal cannot make them miss heartbeats.
     let runtime = match command {
@@ -37,8 +41,13 @@ fn execute(command: Command) -> Result<Verdict, Failure> {
     let result = runtime.block_on(async {
         match command {
             Command::Run(flags) => return commands::run::execute(*flags).await,
-            Command::Worker(flags) => commands::worker::execute(flags).await?,
+            Command::Worker(flags) => commands::worker::execute(*flags).await?,
             Command::Coordinator(flags) => commands::coordinator::execute(flags).await?,
+            Command::Status(flags) => commands::operate::status(flags).await?,
+            Command::Cancel(flags) => commands::operate::cancel(flags).await?,
+            Command::Drain(flags) => commands::operate::drain(flags).await?,
+            Command::Restore(flags) => commands::operate::restore(flags).await?,
+            Command::Credentials(flags) => commands::credentials::execute(&flags)?,
             Command::Devices(flags) => commands::devices::execute(&flags)?,
             Command::KeepLease => {
                 chipherd_worker::keeper::serve().await.map_err(Failure::broken)?

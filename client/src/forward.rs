@@ -5,6 +5,7 @@ use std::ffi::OsString;
 use std::fmt;
 use std::str::FromStr;
 
+use chipherd_proto::TOKEN_VARIABLES;
 use wildmatch::WildMatch;
 
 const ALWAYS_FORWARDED: [&str; 9] = [
@@ -72,7 +73,7 @@ pub fn variables(
             continue;
         };
         match value.into_string() {
-            _ if name == "CHIPHERD_TOKEN" => {}
+            _ if TOKEN_VARIABLES.contains(&name) => {}
             Ok(value) => drop(chosen.insert(name.to_owned(), value)),
             Err(_) => tracing::warn!("{name} is not UTF-8, and does not reach other hosts"),
         }

@@ -26,6 +26,11 @@ pub struct Request {
     pub compile_cache: Option<u64>,
     pub limits: Limits,
     pub policy: Policy,
+    pub labels: Vec<(String, String)>,
+    pub priority: i32,
+    pub group: Option<String>,
+    pub project: String,
+    pub submitter: String,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -48,6 +53,7 @@ impl Request {
         let pytest = PytestSpec {
             python: self.python,
             workspace: Workspace::InPlace(path.to_owned()),
+            tree: None,
             args: paths.chain(self.pytest_args).collect(),
             env: forward::variables(&self.env, std::env::vars_os()),
             collect: self.collect,
@@ -62,12 +68,17 @@ impl Request {
             likely_files: guess::likely_files(&folder, &pytest.args),
             pytest: pytest.into(),
             policy: self.policy,
+            labels: self.labels,
         };
         Ok(RunSpec {
             variants: vec![variant],
             min_workers: self.min_workers,
             worker_wait: self.worker_wait,
             run_timeout: self.run_timeout,
+            priority: self.priority,
+            group: self.group,
+            project: self.project,
+            submitter: self.submitter,
         })
     }
 }

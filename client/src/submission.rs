@@ -1,55 +1,109 @@
 //! A run on a coordinator, followed across broken connections.
 
+use std::hash::{BuildHasher, RandomState};
+use std::sync::Arc;
 use std::time::Duration;
 
 use chipherd_model::{Event, RunId, RunSpec, Stop, VariantId};
 use chipherd_proto::v1::runs_client::RunsClient;
-use chipherd_proto::{Backoff, Dialer, FromWire, PROTOCOL, ToWire, root_cause, v1};
-use tokio::time::Instant;
-use tonic::transport::Channel;
+use chipherd_proto::{Backoff, CallError, Dialer, FromWire, PROTOCOL, ToWire, is_final, v1};
 use tonic::{Code, Status, Streaming};
 
+use crate::TreeRequest;
+
 /// How long a run's coordinator may be out of reach. After as long, it cancels the run itself.
-const MAX_TIME_APART: Duration = Duration::from_secs(60);
+pub const MAX_TIME_APART: Duration = Duration::from_secs(60);
+/// A tree that changes while it is being sent is read again.
+const TRIES_TO_SEND: u32 = 3;
 
 #[derive(Debug, thiserror::Error)]
 pub enum SubmitError {
+    #[error(transparent)]
+    Call(CallError),
     #[error(
-        "cannot reach {coordinator}: {why}. Start it with `chipherd coordinator`, or check the address."
-    )]
-    Unreachable { coordinator: String, why: String },
-    #[error(
-        "{coordinator} takes no runs: it belongs to a `chipherd run --listen`, which only workers can join"
+        "{coordinator} takes no runs of this kind: it belongs to a `chipherd run --listen`, which \
+         only workers can join, or it is an older release, which needs --tree in-place"
     )]
     TakesNoRuns { coordinator: String },
-    #[error("{coordinator} cannot do the run: {why}")]
-    Refused { coordinator: String, why: String },
+    #[error("{0}")]
+    Tree(String),
+    #[error("{error}. Its largest part is {largest}; have git ignore what tests do not need.")]
+    TooLarge { error: CallError, largest: String },
+}
+
+impl From<CallError> for SubmitError {
+    fn from(error: CallError) -> Self {
+        match error {
+            CallError::Refused { coordinator, status } if status.code() == Code::Unimplemented => {
+                Self::TakesNoRuns { coordinator }
+            }
+            error => Self::Call(error),
+        }
+    }
+}
+
+impl SubmitError {
+    /// Whether an operator has named a worker or a device that is not there to act on.
+    pub fn names_nothing(&self) -> bool {
+        matches!(self, Self::Call(error) if matches!(error.code(), Code::NotFound | Code::InvalidArgument))
+    }
 }
 
 pub struct Submission {
     control: Control,
     stream: Option<Streaming<v1::EventBatch>>,
     received: u64,
+    patience: Duration,
 }
 
 /// Steers a run while another task follows it.
 #[derive(Clone)]
 pub struct Control {
-    dialer: Dialer,
-    run: RunId,
+    pub(crate) dialer: Dialer,
+    pub(crate) run: RunId,
 }
 
 impl Submission {
     /// Waits for a coordinator that is not up yet, as long as it would for workers.
-    pub async fn submit(dialer: Dialer, spec: RunSpec) -> Result<Self, SubmitError> {
-        let patience = spec.worker_wait;
-        let request = v1::SubmitRequest { protocol: PROTOCOL, spec: spec.to_wire() };
-        let submit = |mut client: RunsClient<Channel>| {
-            let request = request.clone();
-            async move { client.submit(request).await }
-        };
-        let run = RunId(call(&dialer, patience, submit).await?.run);
-        Ok(Self { control: Control { dialer, run }, stream: None, received: 0 })
+    pub async fn submit(
+        dialer: &Dialer,
+        mut spec: RunSpec,
+        tree: Option<&TreeRequest>,
+    ) -> Result<Self, SubmitError> {
+        let (request, mut tries) = (RandomState::new().hash_one(()).max(1), 0);
+        loop {
+            tries += 1;
+            match Self::try_once(dialer, &mut spec, tree, request).await {
+                Err(SubmitError::Call(error))
+                    if error.code() == Code::Aborted && tries < TRIES_TO_SEND => {}
+                result => {
+                    let (control, patience) = (
+                        Control { dialer: dialer.clone(), run: result? },
+                        MAX_TIME_APART.max(spec.worker_wait),
+                    );
+                    return Ok(Self { control, stream: None, received: 0, patience });
+                }
+            }
+        }
+    }
+
+    async fn try_once(
+        dialer: &Dialer,
+        spec: &mut RunSpec,
+        tree: Option<&TreeRequest>,
+        request: u64,
+    ) -> Result<RunId, SubmitError> {
+        if let Some(tree) = tree {
+            let sent = tree.send(dialer, spec.worker_wait).await?;
+            spec.variants
+                .iter_mut()
+                .for_each(|it| Arc::make_mut(&mut it.pytest).tree = Some(sent.clone()));
+        }
+        let request =
+            &v1::SubmitRequest { protocol: PROTOCOL, spec: spec.clone().to_wire(), request };
+        let submit =
+            |connection| async move { RunsClient::new(connection).submit(request.clone()).await };
+        Ok(RunId(dialer.call(spec.worker_wait, submit).await?.into_inner().run))
     }
 
     pub fn run(&self) -> RunId {
@@ -69,26 +123,23 @@ impl Submission {
                 None => {
                     let request =
                         v1::FollowRequest { run: self.control.run.0, received: self.received };
-                    let follow = |mut client: RunsClient<Channel>| async move {
-                        client.follow(request).await
+                    let follow = |connection| async move {
+                        RunsClient::new(connection).follow(request).await
                     };
-                    self.stream.insert(call(dialer, MAX_TIME_APART, follow).await?)
+                    self.stream.insert(dialer.call(self.patience, follow).await?.into_inner())
                 }
             };
             match stream.message().await {
                 Ok(Some(batch)) => {
                     self.received += batch.events.len() as u64;
-                    let known = Vec::<Option<Event>>::from_wire(batch.events);
-                    return Ok(known
-                        .map_err(|error| refused(dialer, &error.into()))?
-                        .into_iter()
-                        .flatten()
-                        .collect());
+                    let known = Vec::<Option<Event>>::from_wire(batch.events)
+                        .map_err(|error| dialer.refusal(error.into()))?;
+                    return Ok(known.into_iter().flatten().collect());
                 }
                 Ok(None) => {
-                    return Err(refused(dialer, &Status::aborted("its events ended early")));
+                    return Err(dialer.refusal(Status::aborted("its events ended early")).into());
                 }
-                Err(status) if is_final(&status) => return Err(refused(dialer, &status)),
+                Err(status) if is_final(&status) => return Err(dialer.refusal(status).into()),
                 Err(_) => self.stream = None,
             }
             Backoff::default().pause().await;
@@ -100,62 +151,14 @@ impl Control {
     pub async fn confirm(&self, variant: VariantId) -> Result<(), SubmitError> {
         let request = v1::ConfirmRequest { run: self.run.0, variant: variant.0 };
         let confirm =
-            |mut client: RunsClient<Channel>| async move { client.confirm(request).await };
-        call(&self.dialer, MAX_TIME_APART, confirm).await.map(drop)
+            |connection| async move { RunsClient::new(connection).confirm(request).await };
+        Ok(self.dialer.call(MAX_TIME_APART, confirm).await.map(drop)?)
     }
 
     pub async fn cancel(&self, stop: Stop) -> Result<(), SubmitError> {
-        let request = v1::CancelRequest { run: self.run.0, stop: stop.to_wire() };
-        let cancel = |mut client: RunsClient<Channel>| {
-            let request = request.clone();
-            async move { client.cancel(request).await }
-        };
-        call(&self.dialer, MAX_TIME_APART, cancel).await.map(drop)
-    }
-}
-
-/// Makes a call, and again while the coordinator is out of reach.
-async fn call<T, F>(
-    dialer: &Dialer,
-    patience: Duration,
-    attempt: impl Fn(RunsClient<Channel>) -> F,
-) -> Result<T, SubmitError>
-where
-    F: Future<Output = Result<tonic::Response<T>, Status>>,
-{
-    let (mut backoff, start) = (Backoff::default(), Instant::now());
-    loop {
-        let why = match dialer.connect().await {
-            Err(error) => root_cause(&error),
-            Ok(channel) => match attempt(RunsClient::new(channel)).await {
-                Ok(response) => return Ok(response.into_inner()),
-                Err(status) if is_final(&status) => return Err(refused(dialer, &status)),
-                Err(status) => root_cause(&status),
-            },
-        };
-        if start.elapsed() >= patience {
-            return Err(SubmitError::Unreachable { coordinator: dialer.to_string(), why });
-        }
-        if backoff.is_first_try() {
-            tracing::info!(
-                "waiting for {dialer} ({why}); retrying for up to {} s",
-                patience.as_secs()
-            );
-        }
-        backoff.pause().await;
-    }
-}
-
-/// An answer from the coordinator, as opposed to trouble on the way to it.
-fn is_final(status: &Status) -> bool {
-    let is_answer = std::error::Error::source(status).is_none();
-    is_answer && !matches!(status.code(), Code::Unavailable | Code::Unknown | Code::Cancelled)
-}
-
-fn refused(dialer: &Dialer, status: &Status) -> SubmitError {
-    let coordinator = dialer.to_string();
-    match status.code() {
-        Code::Unimplemented => SubmitError::TakesNoRuns { coordinator },
-        _ => SubmitError::Refused { coordinator, why: root_cause(status) },
+        let request = &v1::CancelRequest { run: self.run.0, stop: stop.to_wire() };
+        let cancel =
+            |connection| async move { RunsClient::new(connection).cancel(request.clone()).await };
+        Ok(self.dialer.call(MAX_TIME_APART, cancel).await.map(drop)?)
     }
 }

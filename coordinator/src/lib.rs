@@ -1,68 +1,139 @@
 //! The gRPC services and the store, around the scheduler.
 //!
-//! One task, the [`hub`], owns all state. The services only translate calls into its inputs.
+//! One thread, the [`hub`], owns all state. The services only translate calls into its inputs.
 
+mod access;
+mod core;
+mod credentials;
 mod history;
 mod hub;
+mod journal;
 mod log;
-mod peers;
-mod service;
+mod metrics;
+mod services;
+mod sqlite;
 mod store;
 
 use std::io;
 use std::path::Path;
+use std::time::Duration;
 
+use chipherd_proto::v1::blobs_server::BlobsServer;
+use chipherd_proto::v1::pool_server::PoolServer;
 use chipherd_proto::v1::runs_server::RunsServer;
 use chipherd_proto::v1::workers_server::WorkersServer;
-use chipherd_proto::{Address, Dialer};
+use chipherd_proto::{Address, Dialer, HEARTBEAT, MAX_SILENT_BEATS, root_cause};
+use chipherd_tree::BlobStore;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::net::TcpListener;
-use tokio::sync::mpsc;
+use tokio::sync::{mpsc, oneshot};
 use tokio_stream::wrappers::UnboundedReceiverStream;
-use tonic::transport::Server;
-use tonic::transport::server::{Router, TcpIncoming};
+use tonic::service::Routes;
+use tonic::service::interceptor::InterceptedService;
+use tonic::transport::server::TcpIncoming;
+use tonic::transport::{Server, ServerTlsConfig};
 
+pub use crate::access::Access;
+use crate::access::Role;
+pub use crate::credentials::Credentials;
 use crate::history::HistoryStore;
-use crate::hub::Hub;
-use crate::service::Service;
-use crate::store::Store;
-pub use crate::store::StoreError;
+use crate::hub::{Hub, INBOX_SIZE, Shared};
+use crate::journal::{Journal, JournalError};
+use crate::services::Service;
+use crate::store::{Store, StoreError};
+
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Runs until the runtime ends.
 pub struct Coordinator {
     service: Service,
+    life: Life,
+    failure: oneshot::Receiver<CoordinatorError>,
 }
 
-/// Who may use a listening address.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Audience {
-    /// Workers join, and nobody can submit a run.
-    Workers,
-    WorkersAndClients,
+pub enum Life {
+    /// It belongs to one `chipherd run`. Workers can join it, and nobody else can submit a run.
+    OneRun,
+    /// It serves a pool, and keeps a journal.
+    Lasting,
+}
+
+#[derive(Clone, Copy)]
+pub struct Limits {
+    /// For the files of trees and artifacts.
+    pub cache_bytes: u64,
+    pub max_tree_bytes: u64,
+    /// Waiting and running together.
+    pub max_runs: usize,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self { cache_bytes: 20 << 30, max_tree_bytes: 4 << 30, max_runs: 1000 }
+    }
 }
 
 #[derive(Debug, thiserror::Error)]
-#[error("cannot listen on {address}: {source}. Choose another address with --listen.")]
-pub struct ListenError {
-    address: Address,
-    source: io::Error,
+pub enum CoordinatorError {
+    #[error(transparent)]
+    Store(#[from] StoreError),
+    #[error(transparent)]
+    Journal(#[from] JournalError),
+    #[error("cannot start the coordinator's thread: {0}")]
+    Thread(#[from] io::Error),
+    #[error("the coordinator has crashed")]
+    Crashed,
+    #[error("cannot listen on {address}: {source}. Choose another address with --listen.")]
+    Listen { address: Address, source: io::Error },
+    #[error("cannot use --tls-cert and --tls-key: {0}. They are PEM files that belong together.")]
+    Tls(String),
+}
+
+/// Each worker and client has one, and a process may usually have 1,024 files open.
+pub fn allow_many_connections() {
+    let most = getrlimit(Resource::Nofile).maximum;
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most });
 }
 
 impl Coordinator {
-    pub fn start(state_dir: &Path) -> Result<Self, StoreError> {
-        let history = HistoryStore::new(state_dir);
-        let hub = Hub::spawn(Store::open(state_dir)?, history.clone());
-        Ok(Self { service: Service::new(hub, history) })
+    pub fn start(state_dir: &Path, life: Life, limits: Limits) -> Result<Self, CoordinatorError> {
+        let journal = (life == Life::Lasting).then(|| Journal::open(state_dir)).transpose()?;
+        let shared = Shared {
+            history: HistoryStore::new(state_dir),
+            blobs: BlobStore::new(state_dir.join("blobs"), limits.cache_bytes),
+            metrics: Default::default(),
+            limits,
+        };
+        let hub = Hub::new(Store::open(state_dir, life)?, journal, shared.clone());
+        let ((sender, inbox), (fail, failure)) = (mpsc::channel(INBOX_SIZE), oneshot::channel());
+        // It waits for the disk, which must not stall the streams.
+        let (runtime, own) = (
+            tokio::runtime::Builder::new_current_thread().enable_time().build()?,
+            sender.downgrade(),
+        );
+        std::thread::Builder::new().name("hub".into()).spawn(move || {
+            if let Err(error) = runtime.block_on(hub.run(inbox, own)) {
+                let _ = fail.send(error.into());
+            }
+        })?;
+        Ok(Self { service: Service { hub: sender, shared }, life, failure })
+    }
+
+    /// Returns only if it cannot go on.
+    pub async fn failure(&mut self) -> CoordinatorError {
+        (&mut self.failure).await.unwrap_or(CoordinatorError::Crashed)
     }
 
     /// Returns when what the ended runs have taught is stored.
     pub async fn settle(&self) {
-        self.service.history.settle().await;
+        self.service.shared.history.settle().await;
     }
 
     /// Serves the client and the worker of this same process.
     pub fn serve_privately(&self) -> Dialer {
         let (connections, incoming) = mpsc::unbounded_channel();
-        let router = self.router(Audience::WorkersAndClients);
+        let router = Server::builder().add_routes(self.routes(&Access::default(), true));
         tokio::spawn(router.serve_with_incoming(UnboundedReceiverStream::new(incoming)));
         Dialer::Private(connections)
     }
@@ -71,21 +142,47 @@ impl Coordinator {
     pub async fn listen(
         &self,
         address: &Address,
-        audience: Audience,
-    ) -> Result<std::net::SocketAddr, ListenError> {
-        let failed = |source| ListenError { address: address.clone(), source };
+        access: &Access,
+    ) -> Result<std::net::SocketAddr, CoordinatorError> {
+        // The pings find a client that has vanished without closing its connection.
+        let mut server = Server::builder()
+            .accept_http1(true)
+            .http2_keepalive_interval(Some(HEARTBEAT * 5))
+            .http2_keepalive_timeout(Some(HEARTBEAT * MAX_SILENT_BEATS));
+        if let Some(identity) = &access.tls {
+            let tls = ServerTlsConfig::new().identity(identity.clone()).timeout(HANDSHAKE_TIMEOUT);
+            server = server
+                .tls_config(tls)
+                .map_err(|error| CoordinatorError::Tls(root_cause(&error)))?;
+        }
+        let failed = |source| CoordinatorError::Listen { address: address.clone(), source };
         let listener = TcpListener::bind(address.to_string()).await.map_err(failed)?;
         let bound = listener.local_addr().map_err(failed)?;
-        let incoming = TcpIncoming::from(listener).with_nodelay(Some(true));
-        tokio::spawn(self.router(audience).serve_with_incoming(incoming));
+        let routes = self.routes(access, self.life == Life::Lasting);
+        tokio::spawn(
+            server
+                .add_routes(routes)
+                .serve_with_incoming(TcpIncoming::from(listener).with_nodelay(Some(true))),
+        );
         Ok(bound)
     }
 
-    fn router(&self, audience: Audience) -> Router {
-        let runs = (audience == Audience::WorkersAndClients)
-            .then(|| RunsServer::new(self.service.clone()));
-        Server::builder()
-            .add_service(WorkersServer::new(self.service.clone()))
-            .add_optional_service(runs)
+    fn routes(&self, access: &Access, takes_runs: bool) -> Routes {
+        let (worker, client) = (|| access.guard(Role::Worker), || access.guard(Role::Client));
+        let service = || self.service.clone();
+        let mut routes = Routes::new(WorkersServer::with_interceptor(service(), worker()))
+            .add_service(BlobsServer::with_interceptor(service(), worker()))
+            .add_service(InterceptedService::new(
+                tonic_health::server::health_reporter().1,
+                worker(),
+            ));
+        if takes_runs {
+            routes = routes
+                .add_service(RunsServer::with_interceptor(service(), client()))
+                .add_service(PoolServer::with_interceptor(service(), client()));
+        }
+        let (service, guard) = (service(), worker());
+        let metrics = move |headers| metrics::serve(service.clone(), guard.clone(), headers);
+        routes.into_axum_router().route("/metrics", axum::routing::get(metrics)).into()
     }
 }

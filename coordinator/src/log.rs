@@ -28,6 +28,7 @@ pub struct LogWriter {
     path: PathBuf,
     file: Arc<File>,
     pending: Vec<u8>,
+    to_compare: u64,
     is_complete: bool,
     progress: watch::Sender<Progress>,
 }
@@ -41,16 +42,27 @@ pub struct LogReader {
 
 impl LogWriter {
     pub fn create(path: &Path) -> io::Result<Self> {
-        let mut file = File::options().read(true).append(true).create_new(true).open(path)?;
-        file.write_all(HEADER)?;
-        let progress =
-            watch::Sender::new(Progress { bytes: HEADER.len() as u64, ..Progress::default() });
+        File::create_new(path)?.write_all(HEADER)?;
+        Self::resume(path, None)
+    }
+
+    /// Goes on from this length, or from the first event. Whatever the file has beyond that must
+    /// be appended again, and is then only compared.
+    pub fn resume(path: &Path, length: Option<u64>) -> io::Result<Self> {
+        let file = File::options().read(true).append(true).open(path)?;
+        // Keeps it from being pruned. Where there are no locks, losing its name does little harm.
+        let _ = file.try_lock_shared();
+        let (bytes, on_disk) = (length.unwrap_or(HEADER.len() as u64), file.metadata()?.len());
+        if on_disk < bytes {
+            return Err(io::Error::other(format!("{} has been cut short", path.display())));
+        }
         Ok(Self {
             path: path.into(),
             file: file.into(),
             pending: Vec::new(),
+            to_compare: on_disk - bytes,
             is_complete: false,
-            progress,
+            progress: watch::Sender::new(Progress { bytes, ..Progress::default() }),
         })
     }
 
@@ -67,7 +79,7 @@ impl LogWriter {
         if pending.is_empty() || self.progress.borrow().failure.is_some() {
             return Ok(());
         }
-        let written = (&*self.file).write_all(&pending).map_err(|error| {
+        let written = self.write(&pending).map_err(|error| {
             format!("cannot write {}: {error}. Make room, or use --state-dir.", self.path.display())
         });
         self.progress.send_modify(|progress| match &written {
@@ -78,6 +90,27 @@ impl LogWriter {
             Err(failure) => progress.failure = Some(failure.clone()),
         });
         written
+    }
+
+    fn write(&mut self, bytes: &[u8]) -> io::Result<()> {
+        let (old, new) = bytes.split_at(self.to_compare.min(bytes.len() as u64) as usize);
+        let mut there = vec![0; old.len()];
+        self.file.read_exact_at(&mut there, self.progress.borrow().bytes)?;
+        if there != old {
+            return Err(io::Error::other("it has other events than the journal gives"));
+        }
+        self.to_compare -= old.len() as u64;
+        (&*self.file).write_all(new)
+    }
+
+    pub fn has_caught_up(&self) -> bool {
+        self.to_compare == 0
+    }
+
+    /// Returns its length. A sync that fails shows as a short file when it is resumed.
+    pub fn sync(&self) -> u64 {
+        let _ = self.file.sync_data();
+        self.progress.borrow().bytes
     }
 
     pub fn is_complete(&self) -> bool {
@@ -95,6 +128,26 @@ impl LogWriter {
 }
 
 impl LogReader {
+    /// Of a log that nobody writes any more. Whoever reads past its last event gets `failure`.
+    pub fn of_file(path: &Path, to_skip: u64, failure: &str) -> io::Result<Self> {
+        let (file, mut header) = (File::open(path)?, [0; HEADER.len()]);
+        file.read_exact_at(&mut header, 0)?;
+        if header != HEADER {
+            return Err(io::Error::other("it is not an event log of format 1"));
+        }
+        let end = Progress {
+            bytes: file.metadata()?.len(),
+            is_complete: true,
+            failure: Some(failure.to_owned()),
+        };
+        Ok(Self {
+            file: file.into(),
+            offset: HEADER.len() as u64,
+            to_skip,
+            progress: watch::channel(end).1,
+        })
+    }
+
     /// Waits for more events. `None` after the last.
     pub async fn next_batch(&mut self) -> io::Result<Option<Vec<v1::Event>>> {
         loop {
@@ -172,6 +225,22 @@ mod tests {
             }
             assert!(read == events[skip..], "from event {skip}");
         }
+    }
+
+    #[test]
+    fn a_resumed_log_mends_a_torn_event_and_refuses_another() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("log");
+        let write = |mut log: LogWriter, texts: &[&str]| {
+            texts.iter().for_each(|text| log.append(&event(What::Notice((*text).into()))));
+            log.flush()
+        };
+        write(LogWriter::create(&path).unwrap(), &["one", "two"]).unwrap();
+        let whole = std::fs::read(&path).unwrap();
+        std::fs::write(&path, &whole[..whole.len() - 2]).unwrap();
+        assert!(write(LogWriter::resume(&path, None).unwrap(), &["uno", "two"]).is_err());
+        write(LogWriter::resume(&path, None).unwrap(), &["one", "two"]).unwrap();
+        assert_eq!(std::fs::read(&path).unwrap(), whole);
     }
 
     #[test]

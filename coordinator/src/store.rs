@@ -1,15 +1,19 @@
 //! The state folder's `runs/`: one event log for each of the latest runs.
 
+use std::fs::{File, TryLockError};
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 use std::{fs, io};
 
 use chipherd_model::RunId;
 
-use crate::log::LogWriter;
+use crate::Life;
+use crate::log::{LogReader, LogWriter};
 
-/// How many runs are kept.
-pub const KEPT_RUNS: usize = 20;
+/// How many logs are kept by a run's own coordinator and by a pool's, and in how many bytes.
+const KEPT_RUNS: usize = 20;
+const KEPT_POOL_RUNS: usize = 200;
+const KEPT_BYTES: u64 = 4 << 30;
 const EXTENSION: &str = "events";
 
 #[derive(Debug, thiserror::Error)]
@@ -22,13 +26,15 @@ pub struct StoreError {
 pub struct Store {
     folder: PathBuf,
     latest: RunId,
+    kept: usize,
 }
 
 impl Store {
-    pub fn open(state_dir: &Path) -> Result<Self, StoreError> {
+    pub fn open(state_dir: &Path, life: Life) -> Result<Self, StoreError> {
         let folder = state_dir.join("runs");
+        let kept = if life == Life::Lasting { KEPT_POOL_RUNS } else { KEPT_RUNS };
         match fs::create_dir_all(&folder) {
-            Ok(()) => Ok(Self { folder, latest: RunId::default() }),
+            Ok(()) => Ok(Self { folder, latest: RunId::default(), kept }),
             Err(source) => Err(StoreError { path: folder, source }),
         }
     }
@@ -38,7 +44,7 @@ impl Store {
         self.prune();
         loop {
             self.latest = RunId::at(SystemTime::now()).max(RunId(self.latest.0 + 1));
-            let path = self.folder.join(format!("{}.{EXTENSION}", self.latest));
+            let path = self.path(self.latest);
             match LogWriter::create(&path) {
                 Ok(log) => return Ok((self.latest, log)),
                 Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {}
@@ -47,7 +53,20 @@ impl Store {
         }
     }
 
-    /// A run that is still going keeps its open file, so losing the name does it no harm.
+    pub fn resume(&self, run: RunId, length: Option<u64>) -> io::Result<LogWriter> {
+        LogWriter::resume(&self.path(run), length)
+    }
+
+    pub fn read_ended(&self, run: RunId, to_skip: u64) -> Option<LogReader> {
+        let failure = "it was restarted and could not resume the run; its own log says why";
+        LogReader::of_file(&self.path(run), to_skip, failure).ok()
+    }
+
+    fn path(&self, run: RunId) -> PathBuf {
+        self.folder.join(format!("{run}.{EXTENSION}"))
+    }
+
+    /// The log of a run that is going is locked, and stays.
     fn prune(&self) {
         let paths =
             fs::read_dir(&self.folder).into_iter().flatten().flatten().map(|entry| entry.path());
@@ -61,8 +80,17 @@ impl Store {
         };
         let mut logs: Vec<_> = paths.filter_map(|path| Some((id(&path)?, path))).collect();
         logs.sort();
-        for (_, path) in logs.iter().rev().skip(KEPT_RUNS - 1) {
-            if let Err(error) = fs::remove_file(path) {
+        let mut bytes = 0;
+        for (newer, (_, path)) in logs.iter().rev().enumerate() {
+            bytes += path.metadata().map_or(0, |file| file.len());
+            let is_live = || {
+                File::open(path)
+                    .is_ok_and(|file| matches!(file.try_lock(), Err(TryLockError::WouldBlock)))
+            };
+            if (newer + 1 >= self.kept || bytes > KEPT_BYTES)
+                && !is_live()
+                && let Err(error) = fs::remove_file(path)
+            {
                 tracing::debug!("cannot remove {}: {error}", path.display());
             }
         }
@@ -76,13 +104,14 @@ mod tests {
     #[test]
     fn only_the_latest_runs_are_kept_and_other_files_stay() {
         let state = tempfile::tempdir().unwrap();
-        let mut store = Store::open(state.path()).unwrap();
+        let mut store = Store::open(state.path(), Life::OneRun).unwrap();
         fs::write(store.folder.join("notes.events"), "mine").unwrap();
+        let (live, _log) = store.create_run().unwrap();
         let ids: Vec<_> = (0..KEPT_RUNS + 5).map(|_| store.create_run().unwrap().0).collect();
 
         let exists = |id: &RunId| store.folder.join(format!("{id}.events")).exists();
         assert!(ids.is_sorted_by(|a, b| a < b));
         assert!(!ids[..5].iter().any(exists) && ids[5..].iter().all(exists));
-        assert!(store.folder.join("notes.events").exists());
+        assert!(store.folder.join("notes.events").exists() && exists(&live));
     }
 }

@@ -1,11 +1,11 @@
 use std::fmt;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use crate::{WorkerId, text};
 
 /// What tests run on. A run that names no kind takes the greatest that its workers have.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum DeviceKind {
     /// No devices at all: a process for each core.
@@ -42,7 +42,7 @@ impl fmt::Display for DeviceKind {
 }
 
 /// One TPU chip, GPU or simulated device.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Device {
     pub kind: DeviceKind,
     /// Its position among the devices that the worker may use.
@@ -55,7 +55,7 @@ pub struct Device {
 }
 
 /// What a worker brings to a coordinator.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Offer {
     pub name: String,
     /// All of one kind, in the order of their indices.
@@ -66,6 +66,11 @@ pub struct Offer {
     pub cpu_slots: u32,
     /// Things about this host that a user should be told.
     pub notes: Vec<String>,
+    pub labels: Vec<(String, String)>,
+    /// Otherwise it runs every suite in place.
+    pub takes_trees: bool,
+    /// Whether it knows [`crate::Order::ForgetRun`] and [`crate::Order::RestoreDevice`].
+    pub knows_pools: bool,
 }
 
 impl Offer {
@@ -80,6 +85,10 @@ impl Offer {
                 Err(format!("a worker may offer {} devices or slots at most", Self::MAX_COUNT))
             }
         }
+    }
+
+    pub fn has_labels(&self, required: &[(String, String)]) -> bool {
+        required.iter().all(|label| self.labels.contains(label))
     }
 
     pub fn kind(&self) -> DeviceKind {
@@ -106,7 +115,7 @@ impl Offer {
 }
 
 /// What one test process holds for its whole life.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Lease {
     /// Device indices, ascending. Empty for a process that runs on the CPU.
     pub devices: Vec<u32>,
@@ -126,7 +135,7 @@ impl Lease {
 }
 
 /// A lease, and the worker that it is on.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Placement {
     pub worker: WorkerId,
     pub lease: Lease,

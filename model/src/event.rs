@@ -3,9 +3,11 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
+
 use crate::{
-    CaseId, Detail, DeviceKind, FileId, Grant, Need, Offer, Policy, ProcessId, Report, Settings,
-    VariantId, WorkerId,
+    Artifact, CaseId, Detail, DeviceKind, FileId, Grant, Need, Offer, Policy, ProcessId, Report,
+    Settings, VariantId, WorkerId,
 };
 
 #[derive(Clone, Debug, PartialEq)]
@@ -60,6 +62,8 @@ pub enum VariantEvent {
     /// The case stood for an empty parameter set, and the whole host has real tests in its place.
     Replaced(CaseId),
     Quarantined(Quarantine),
+    /// A later one replaces an earlier one of the same worker and path.
+    Artifacts(WorkerId, Vec<Artifact>),
     Notice(String),
     Output(String),
     /// No further test will start.
@@ -134,13 +138,13 @@ pub struct Quarantine {
 }
 
 /// Why a variant ended before it had run everything.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Stop {
     pub cause: StopCause,
     pub message: String,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum StopCause {
     /// `--maxfail` was reached, or a plugin declared the session failed.
     MaxFail,

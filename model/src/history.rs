@@ -4,6 +4,8 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
+
 use crate::{DeviceKind, Need};
 
 /// One suite's history, for each kind of device that it has run on.
@@ -12,7 +14,7 @@ pub type Histories = BTreeMap<DeviceKind, History>;
 /// By the files' keys.
 pub type History = HashMap<Arc<str>, FileHistory>;
 
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct FileHistory {
     /// Less what a process's first import costs whichever file it is.
     pub import_time: Duration,

@@ -3,21 +3,23 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
-use crate::{AttemptId, Detail, DeviceKind, Lease, Need, ProcessRef, PytestSpec, Report, Stop};
+use crate::{
+    Artifact, AttemptId, Detail, DeviceKind, Lease, Need, ProcessRef, PytestSpec, Report, Stop,
+};
 
 /// The most tests in one shard. The worker's ticket pipe holds a byte for each, in one page.
 pub const MAX_SHARD_TESTS: usize = 4096;
 
 /// From the coordinator to a worker.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Command {
     pub to: ProcessRef,
     pub order: Order,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Order {
     /// Answered by [`News::Ready`]. Every process that is started ends with [`News::Ended`].
     Start(Start),
@@ -36,9 +38,13 @@ pub enum Order {
     Finish,
     /// Interrupt the process now, and kill it if it does not exit.
     Abort,
+    /// For the worker itself: the run has ended, and its checkout is free.
+    ForgetRun,
+    /// For the worker itself: an operator has returned a quarantined device.
+    RestoreDevice(u32),
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Start {
     pub pytest: Arc<PytestSpec>,
     pub kind: DeviceKind,
@@ -52,22 +58,24 @@ pub struct Start {
 }
 
 /// From a worker to the coordinator.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Update {
     Process(ProcessRef, News),
     /// A device cannot be used or, with no trouble, can be again.
     Device(u32, Option<Trouble>),
+    /// The worker wants no more work, and leaves when its processes have ended.
+    Draining,
 }
 
 /// Why a device cannot be used. The text completes "the device ...".
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Trouble {
     /// Something else holds it, for now.
     Busy(String),
     Faulty(String),
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum News {
     Ready(Box<Ready>),
     /// A part of the process's list of test files.
@@ -97,13 +105,15 @@ pub enum News {
     Notice(String),
     /// Text for the user's terminal: uncaptured output, or a plugin's summary.
     Output(String),
+    /// The coordinator has these files.
+    Artifacts(Vec<Artifact>),
     /// The process and all its descendants are gone, and its lease is free.
     Ended(End),
 }
 
 /// An exit status that the suite set in one process, in view of what that process alone had seen.
 /// It counts if no failure stands at the end.
-#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct SuiteStatus {
     pub status: u8,
     /// The process had no tests, so it only counts if the run has none either.
@@ -111,7 +121,7 @@ pub struct SuiteStatus {
 }
 
 /// pytest has parsed its arguments and found the test files.
-#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Ready {
     pub settings: Settings,
     /// Names and versions, of Python and then of the packages that matter.
@@ -121,7 +131,7 @@ pub struct Ready {
 }
 
 /// The pytest options that apply to the run as a whole, as pytest parsed them.
-#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Settings {
     /// 0 is no limit.
@@ -145,7 +155,7 @@ pub struct Settings {
     pub keeps_files_whole: bool,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct ListedFile {
     /// The same on every host.
     pub key: Arc<str>,
@@ -160,13 +170,13 @@ pub struct ListedFile {
     pub names_group: bool,
 }
 
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Findings {
     pub tests: Vec<FoundTest>,
     pub problems: Vec<Problem>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct FoundTest {
     /// pytest's node ID. Opaque.
@@ -184,7 +194,7 @@ pub struct FoundTest {
 }
 
 /// How importing a file went.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Collection {
     Done {
         deselected: u32,
@@ -199,14 +209,14 @@ pub enum Collection {
 }
 
 /// A file or class that could not be collected, or that skipped itself.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Problem {
     pub id: Arc<str>,
     pub report: Report,
     pub certainty: Certainty,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Certainty {
     /// No lease changes it. A missing module, for one, stays missing.
@@ -216,7 +226,7 @@ pub enum Certainty {
     OnlyConfirms,
 }
 
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct End {
     /// How it ended and what it left; `None` if it finished as it was told to, or never began.
     pub fault: Option<Box<Detail>>,

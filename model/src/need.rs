@@ -1,12 +1,12 @@
 use std::fmt;
 
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
 use crate::text;
 
 /// How many devices of one host a test asks for.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Deserialize)]
-#[serde(from = "Option<u32>")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(from = "Option<u32>", into = "Option<u32>")]
 pub enum Devices {
     Count(u32),
     /// Every device of the host, however many it has.
@@ -23,6 +23,12 @@ impl Devices {
     }
 }
 
+impl From<Devices> for Option<u32> {
+    fn from(devices: Devices) -> Self {
+        devices.count()
+    }
+}
+
 impl From<Option<u32>> for Devices {
     fn from(count: Option<u32>) -> Self {
         count.map_or(Self::All, Self::Count)
@@ -30,7 +36,7 @@ impl From<Option<u32>> for Devices {
 }
 
 /// What a test asks for. Larger needs sort later.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Need {
     pub hosts: u32,
     pub devices: Devices,

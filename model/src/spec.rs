@@ -1,10 +1,15 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::{DeviceKind, VariantHeading};
+use serde::{Deserialize, Serialize};
+
+use crate::{DeviceKind, SentTree, VariantHeading};
+
+/// Priorities go from minus this to this.
+pub const MAX_PRIORITY: i32 = 10;
 
 /// Everything that a client asks for.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct RunSpec {
     pub variants: Vec<VariantSpec>,
     /// How many workers must have joined before the first test starts.
@@ -12,10 +17,18 @@ pub struct RunSpec {
     /// How long to wait for them, and for a replacement when a needed worker is lost.
     pub worker_wait: Duration,
     pub run_timeout: Option<Duration>,
+    /// Higher gets more of a pool.
+    pub priority: i32,
+    /// A run cancels the older ones of its project and group.
+    pub group: Option<String>,
+    /// Keeps the groups and the history of a pool's suites apart.
+    pub project: String,
+    /// For an operator to see, as `user@host`.
+    pub submitter: String,
 }
 
 /// One cell of a run's matrix.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct VariantSpec {
     /// Empty for the only variant of a run.
     pub name: String,
@@ -26,9 +39,11 @@ pub struct VariantSpec {
     /// The client's guess at the files of a small suite, which decides how many processes start
     /// before pytest has listed them. Empty if it cannot tell, or they are many.
     pub likely_files: Vec<LikelyFile>,
+    /// The labels that a worker must have.
+    pub labels: Vec<(String, String)>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct LikelyFile {
     pub key: Arc<str>,
     /// Its text shows only a few tests.
@@ -36,7 +51,7 @@ pub struct LikelyFile {
 }
 
 /// How a variant's tests are run and judged.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Policy {
     /// How often a test that has failed is tried again.
     pub retries: u32,
@@ -48,7 +63,7 @@ pub struct Policy {
 }
 
 /// What a worker holds a test process to. It has defaults for all but the first.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Limits {
     /// For one test or one import.
     pub timeout: Option<Duration>,
@@ -64,11 +79,13 @@ impl VariantSpec {
 }
 
 /// How a worker starts a variant's test processes.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct PytestSpec {
     /// `None` is the worker's own `python`.
     pub python: Option<String>,
     pub workspace: Workspace,
+    /// A worker that takes trees runs in a checkout of this instead.
+    pub tree: Option<SentTree>,
     pub args: Vec<String>,
     /// Set on top of the worker's environment, and under the lease's variables.
     pub env: Vec<(String, String)>,
@@ -82,7 +99,7 @@ pub struct PytestSpec {
 }
 
 /// Where the suite is. Paths on the wire are relative to it.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Workspace {
     /// At this path on the client, and on every worker that has no `--workspace` of its own.
     InPlace(String),
@@ -94,7 +111,7 @@ impl Default for Workspace {
     }
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum CollectMode {
     /// File by file, unless an option or an unknown plugin needs to see all tests at once.
     #[default]
@@ -104,7 +121,7 @@ pub enum CollectMode {
 }
 
 /// The platform that JAX must be on, if a suite starts it.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum ExpectedBackend {
     #[default]
     OfLease,

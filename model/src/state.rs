@@ -181,7 +181,7 @@ impl VariantState {
             }
             VariantEvent::Quarantined(quarantine) => self.quarantines.push(quarantine.clone()),
             VariantEvent::Stopped(stop) => self.stop = Some(stop.clone()),
-            VariantEvent::Notice(_) | VariantEvent::Output(_) => {}
+            VariantEvent::Artifacts(..) | VariantEvent::Notice(_) | VariantEvent::Output(_) => {}
         }
     }
 

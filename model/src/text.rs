@@ -12,7 +12,8 @@ pub fn count(n: usize, noun: &str) -> String {
 
 /// `24 GiB`, `1.5 GiB`, `512 MiB`.
 pub fn bytes(n: u64) -> String {
-    let (size, unit) = if n >= 1 << 30 { (1u64 << 30, "GiB") } else { (1 << 20, "MiB") };
+    let units = [(1u64 << 30, "GiB"), (1 << 20, "MiB")];
+    let (size, unit) = units.into_iter().find(|(size, _)| n >= *size).unwrap_or((1 << 10, "KiB"));
     let amount = format!("{:.1}", n as f64 / size as f64);
     format!("{} {unit}", amount.trim_end_matches(".0"))
 }

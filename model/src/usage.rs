@@ -64,7 +64,7 @@ mod tests {
         let kind = DeviceKind::Gpu;
         let gpu = |index| Device { kind, index, model: "".into(), memory_bytes: 0, id: "".into() };
         let devices = vec![gpu(0), gpu(1)];
-        let offer = Offer { name: "".into(), devices, per_device: 4, cpu_slots: 1, notes: vec![] };
+        let offer = Offer { name: "".into(), devices, per_device: 4, ..Offer::default() };
         let (worker, id) = (WorkerId(0), ProcessId(0));
         let half = Placement { worker, lease: Lease { devices: vec![1], shares: 2 } };
         let events = [

@@ -10,25 +10,20 @@ pub struct Address {
 }
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
-pub enum AddressError {
-    #[error("an address is host:port, as in 127.0.0.1:7070 or [::1]:7070")]
-    Malformed,
-    #[error(
-        "{0} is not a loopback address. Traffic is neither encrypted nor authenticated, and \
-         whoever can reach a coordinator can run code on its workers. On a network that you \
-         trust, pass --insecure."
-    )]
-    NotLoopback(Address),
-}
+#[error("an address is host:port, as in 127.0.0.1:7070 or [::1]:7070")]
+pub struct AddressError;
 
 impl Address {
+    pub fn host(&self) -> &str {
+        &self.host
+    }
+
     /// Names are not looked up: what they resolve to could change after the check.
-    pub fn check_allowed(&self, insecure: bool) -> Result<(), AddressError> {
-        let is_loopback = match self.host.parse::<IpAddr>() {
+    pub fn is_loopback(&self) -> bool {
+        match self.host.parse::<IpAddr>() {
             Ok(ip) => ip.to_canonical().is_loopback(),
             Err(_) => self.host.eq_ignore_ascii_case("localhost"),
-        };
-        if is_loopback || insecure { Ok(()) } else { Err(AddressError::NotLoopback(self.clone())) }
+        }
     }
 }
 
@@ -36,14 +31,14 @@ impl FromStr for Address {
     type Err = AddressError;
 
     fn from_str(text: &str) -> Result<Self, AddressError> {
-        let (host, port) = text.rsplit_once(':').ok_or(AddressError::Malformed)?;
+        let (host, port) = text.rsplit_once(':').ok_or(AddressError)?;
         let is_name = |c: char| c.is_ascii_alphanumeric() || "-._".contains(c);
         let host = match host.strip_prefix('[').and_then(|host| host.strip_suffix(']')) {
             Some(ip) if ip.parse::<std::net::Ipv6Addr>().is_ok() => ip,
             None if !host.is_empty() && host.chars().all(is_name) => host,
-            _ => return Err(AddressError::Malformed),
+            _ => return Err(AddressError),
         };
-        Ok(Self { host: host.to_owned(), port: port.parse().map_err(|_| AddressError::Malformed)? })
+        Ok(Self { host: host.to_owned(), port: port.parse().map_err(|_| AddressError)? })
     }
 }
 
@@ -61,22 +56,21 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_loopback_is_allowed_by_default() {
+    fn only_loopback_addresses_and_localhost_are_loopback() {
         for text in ["127.0.0.1:1", "127.8.9.1:70", "[::1]:7070", "localhost:65535"] {
             let address: Address = text.parse().unwrap();
-            assert_eq!((address.check_allowed(false), address.to_string()), (Ok(()), text.into()));
+            assert_eq!((address.is_loopback(), address.to_string()), (true, text.into()));
         }
         for text in ["0.0.0.0:1", "[::]:1", "192.0.2.1:1", "localhost.example:1"] {
             let address: Address = text.parse().unwrap();
-            assert!(address.check_allowed(false).is_err(), "{text}");
-            assert_eq!(address.check_allowed(true), Ok(()));
+            assert!(!address.is_loopback(), "{text}");
         }
     }
 
     #[test]
     fn anything_else_is_malformed() {
         for text in ["", "7070", ":7070", "host:", "host:70000", "::1:70", "http://a:1", "a@b:1"] {
-            assert_eq!(text.parse::<Address>(), Err(AddressError::Malformed), "{text}");
+            assert_eq!(text.parse::<Address>(), Err(AddressError), "{text}");
         }
     }
 }

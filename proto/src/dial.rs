@@ -7,28 +7,66 @@ use std::{fmt, io};
 use hyper_util::rt::TokioIo;
 use tokio::net::UnixStream;
 use tokio::sync::mpsc;
-use tonic::transport::{Channel, Endpoint};
+use tokio::time::Instant;
+use tonic::service::interceptor::InterceptedService;
+use tonic::transport::{Certificate, Channel, ClientTlsConfig, Endpoint};
+use tonic::{Code, Status};
 
-use crate::{Address, HEARTBEAT, MAX_SILENT_BEATS};
+use crate::{Address, Bearer, HEARTBEAT, MAX_SILENT_BEATS, Token};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 
+pub type Connection = InterceptedService<Channel, Bearer>;
+
 #[derive(Clone, Debug)]
 pub enum Dialer {
-    Tcp(Address),
+    /// With the authority that its certificate must come from, if it is to speak TLS.
+    Tcp { address: Address, token: Option<Token>, authority: Option<Certificate> },
     /// A coordinator in this process, which is sent its end of each new socket pair.
     /// Such a socket has no name, so nobody else can reach it.
     Private(mpsc::UnboundedSender<io::Result<UnixStream>>),
 }
 
+#[derive(Debug, thiserror::Error)]
+pub enum CallError {
+    #[error(
+        "cannot reach {coordinator}: {why}. Start it with `chipherd coordinator`, or check the \
+         address, and that --tls-ca is given if it speaks TLS."
+    )]
+    Unreachable { coordinator: String, why: String },
+    #[error("{coordinator} refuses: {}", root_cause(status))]
+    Refused { coordinator: String, status: Box<Status> },
+}
+
 impl Dialer {
-    pub async fn connect(&self) -> Result<Channel, tonic::transport::Error> {
+    pub async fn connect(&self) -> Result<Connection, Status> {
+        let token = if let Self::Tcp { token, .. } = self { token.clone() } else { None };
+        match self.open().await.map_err(|error| root_cause(&error)) {
+            Ok(channel) => Ok(InterceptedService::new(channel, Bearer(token))),
+            // rustls's words for a wrong certificate, and for a peer that speaks no TLS.
+            Err(why) if why.contains("certificate") || why.contains("corrupt message") => {
+                Err(Status::failed_precondition(format!(
+                    "TLS failed ({why}). It must have --tls-cert, made by the authority in \
+                     --tls-ca for the name that you call it by"
+                )))
+            }
+            Err(why) => Err(Status::unavailable(why)),
+        }
+    }
+
+    async fn open(&self) -> Result<Channel, tonic::transport::Error> {
         match self {
-            Self::Tcp(address) => {
-                let endpoint = Endpoint::from_shared(format!("http://{address}"))?
+            Self::Tcp { address, authority, .. } => {
+                let scheme = if authority.is_some() { "https" } else { "http" };
+                let mut endpoint = Endpoint::from_shared(format!("{scheme}://{address}"))?
                     .connect_timeout(CONNECT_TIMEOUT)
                     .http2_keep_alive_interval(HEARTBEAT * 5)
                     .keep_alive_timeout(HEARTBEAT * MAX_SILENT_BEATS);
+                if let Some(authority) = authority {
+                    let tls =
+                        ClientTlsConfig::new().domain_name(address.host()).timeout(CONNECT_TIMEOUT);
+                    endpoint = endpoint.tls_config(tls.ca_certificate(authority.clone()))?;
+                }
                 endpoint.connect().await
             }
             Self::Private(server) => {
@@ -44,12 +82,64 @@ impl Dialer {
             }
         }
     }
+
+    /// Makes a call, and again while the coordinator is out of reach.
+    pub async fn call<T, F>(
+        &self,
+        patience: Duration,
+        attempt: impl Fn(Connection) -> F,
+    ) -> Result<T, CallError>
+    where
+        F: Future<Output = Result<T, Status>>,
+    {
+        let (mut backoff, start) = (Backoff::default(), Instant::now());
+        loop {
+            let result = match self.connect().await {
+                Ok(connection) => attempt(connection).await,
+                Err(status) => Err(status),
+            };
+            let why = match result {
+                Ok(answer) => return Ok(answer),
+                Err(status) if is_final(&status) => return Err(self.refusal(status)),
+                Err(status) => root_cause(&status),
+            };
+            if start.elapsed() >= patience {
+                return Err(CallError::Unreachable { coordinator: self.to_string(), why });
+            }
+            if backoff.is_first_try() {
+                tracing::info!(
+                    "waiting for {self} ({why}); retrying for up to {} s",
+                    patience.as_secs()
+                );
+            }
+            backoff.pause().await;
+        }
+    }
+
+    pub fn refusal(&self, status: Status) -> CallError {
+        CallError::Refused { coordinator: self.to_string(), status: status.into() }
+    }
+}
+
+impl CallError {
+    pub fn code(&self) -> Code {
+        match self {
+            Self::Unreachable { .. } => Code::Unavailable,
+            Self::Refused { status, .. } => status.code(),
+        }
+    }
+}
+
+/// An answer from the coordinator, as opposed to trouble on the way to it.
+pub fn is_final(status: &Status) -> bool {
+    status.source().is_none()
+        && !matches!(status.code(), Code::Unavailable | Code::Unknown | Code::Cancelled)
 }
 
 impl fmt::Display for Dialer {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Tcp(address) => write!(f, "the coordinator at {address}"),
+            Self::Tcp { address, .. } => write!(f, "the coordinator at {address}"),
             Self::Private(_) => f.write_str("this run's own coordinator"),
         }
     }

@@ -4,13 +4,16 @@ mod address;
 mod convert;
 mod dial;
 mod link;
+mod token;
 
 use std::time::Duration;
 
 pub use address::{Address, AddressError};
 pub use convert::{FromWire, ToWire, WireError};
-pub use dial::{Backoff, Dialer, root_cause};
+pub use dial::{Backoff, CallError, Connection, Dialer, is_final, root_cause};
 pub use link::{Gap, Link};
+pub use token::{AUTHORIZATION, Bearer, TOKEN_VARIABLES, Token, TokenError};
+pub use tonic::transport::{Certificate, Identity};
 
 /// The generated types. They stay at the edge: everything else speaks `chipherd_model`.
 pub mod v1 {

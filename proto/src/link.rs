@@ -2,6 +2,8 @@
 
 use std::collections::VecDeque;
 
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
+
 use crate::BATCH_BYTES;
 
 /// One end's books. `T` is what this end sends.
@@ -82,13 +84,34 @@ impl<T: prost::Message + Clone> Link<T> {
         self.sent = 0;
     }
 
-    /// Returns those of the other end's messages that are new.
-    pub fn accept<U>(&mut self, first: u64, mut batch: Vec<U>) -> Result<Vec<U>, Gap> {
+    /// Returns those of the other end's messages that are new. They count once they are taken.
+    pub fn news<U>(&self, first: u64, mut batch: Vec<U>) -> Result<Vec<U>, Gap> {
         let repeats =
             self.received.checked_sub(first).ok_or(Gap { expected: self.received, got: first })?;
         batch.drain(..repeats.min(batch.len() as u64) as usize);
-        self.received += batch.len() as u64;
         Ok(batch)
+    }
+
+    pub fn take<U>(&mut self, news: Vec<U>) -> Vec<U> {
+        self.received += news.len() as u64;
+        news
+    }
+}
+
+/// It is saved without a stream, so nothing counts as sent.
+impl<T: prost::Message> Serialize for Link<T> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let messages: Vec<_> = self.unacknowledged.iter().map(T::encode_to_vec).collect();
+        (self.first, self.received, messages).serialize(serializer)
+    }
+}
+
+impl<'de, T: prost::Message + Default> Deserialize<'de> for Link<T> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let (first, received, messages) = <(u64, u64, Vec<Vec<u8>>)>::deserialize(deserializer)?;
+        let messages =
+            messages.iter().map(|bytes| T::decode(&bytes[..]).map_err(de::Error::custom));
+        Ok(Self { unacknowledged: messages.collect::<Result<_, _>>()?, first, sent: 0, received })
     }
 }
 
@@ -99,7 +122,7 @@ mod tests {
     #[test]
     fn a_broken_stream_loses_and_repeats_nothing() {
         let (mut sender, mut receiver) = (Link::<u32>::default(), Link::<u32>::default());
-        let mut deliver = |(first, batch)| receiver.accept(first, batch).unwrap();
+        let mut deliver = |(first, batch)| receiver.take(receiver.news(first, batch).unwrap());
         sender.push(1);
         assert_eq!(deliver(sender.next_batch()), [1]);
         sender.push(2);
@@ -113,7 +136,7 @@ mod tests {
 
     #[test]
     fn a_gap_is_an_error() {
-        assert_eq!(Link::<u32>::default().accept(2, vec![7]), Err(Gap { expected: 0, got: 2 }));
+        assert_eq!(Link::<u32>::default().news(2, vec![7]), Err(Gap { expected: 0, got: 2 }));
     }
 
     #[test]

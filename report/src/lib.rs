@@ -4,6 +4,7 @@ mod destination;
 mod junit;
 mod last_failed;
 mod node_id;
+pub mod pool;
 mod terminal;
 mod versions;
 

@@ -88,7 +88,7 @@ impl World {
                 self.news.push_back((id, News::Recalled { count }));
             }
             Order::Finish | Order::Abort => self.after(id, 100, vec![News::Ended(End::default())]),
-            Order::Proceed => {}
+            Order::Proceed | Order::ForgetRun | Order::RestoreDevice(_) => {}
         }
     }
 
@@ -158,7 +158,7 @@ fn offer() -> Arc<Offer> {
     let device =
         |index| Device { kind, index, model: "v5e".into(), memory_bytes: 0, id: "".into() };
     let devices = (0..DEVICES).map(device).collect();
-    Offer { name: "host".into(), devices, per_device: 1, cpu_slots: 8, notes: Vec::new() }.into()
+    Offer { name: "host".into(), devices, per_device: 1, cpu_slots: 8, ..Offer::default() }.into()
 }
 
 /// Returns the time spent in the scheduler, and how long the run would have taken.

@@ -1,18 +1,30 @@
 use std::time::Duration;
 
-use chipherd_model::{ProcessRef, WorkerId};
+use chipherd_model::{Command, Order, ProcessRef, RunId, WorkerId};
+use serde::{Deserialize, Serialize};
 
 use crate::Output;
 use crate::fleet::Fleet;
 
 /// What all variants share, and the way out for their decisions.
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct Context {
     pub now: Duration,
     pub fleet: Fleet,
+    #[serde(skip)]
     pub outputs: Vec<Output>,
     /// Processes whose devices another variant has claimed.
     pub evictions: Vec<ProcessRef>,
     /// Devices that a variant has found broken, for all variants to stop using.
     pub condemned: Vec<((WorkerId, u32), String)>,
+}
+
+impl Context {
+    /// An order for the worker itself, if it is there and knows such orders.
+    pub fn tell_worker(&mut self, worker: WorkerId, run: RunId, order: Order) {
+        if self.fleet.offer(worker).is_some_and(|offer| offer.knows_pools) {
+            let to = ProcessRef { run, ..ProcessRef::default() };
+            self.outputs.push(Output::Command(worker, Command { to, order }));
+        }
+    }
 }

@@ -3,33 +3,43 @@
 //! A lease is first *claimed*, which keeps others off its devices while their present holders
 //! leave, and then *taken*, once there is room. Only taken leases have a process.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use chipherd_model::{Lease, Offer, ProcessRef, Trouble, WorkerId};
+use chipherd_model::{
+    DeviceKind, Lease, LeaseStatus, Offer, ProcessRef, RunId, Trouble, TroubleStatus, WorkerId,
+    WorkerStatus,
+};
+use serde::{Deserialize, Serialize};
 
 use crate::shape::Shape;
 
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct Fleet {
     hosts: BTreeMap<WorkerId, Host>,
     /// Goes up whenever a claim that failed might now succeed.
     epoch: u64,
+    claims_made: u64,
 }
 
+#[derive(Serialize, Deserialize)]
 struct Host {
     offer: Arc<Offer>,
     holds: Vec<Hold>,
     troubles: BTreeMap<u32, Trouble>,
+    is_draining: bool,
 }
 
+#[derive(Serialize, Deserialize)]
 struct Hold {
     holder: ProcessRef,
     lease: Lease,
     status: Status,
+    /// Counts up over the whole fleet.
+    number: u64,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Status {
     /// Will end without being asked.
     Leaving,
@@ -39,20 +49,22 @@ pub enum Status {
 }
 
 /// Whom a claim may push off its devices.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Evict {
+#[derive(Clone, Copy)]
+pub enum Evict<'a> {
     Nobody,
     /// Idle processes, unless they are just what is being asked for.
     IdleOthers,
     Idle,
-    /// Busy processes too, which leave when they have done the work that they hold.
-    Anybody,
+    /// The variant's own busy processes too, which leave when their work is done or handed over.
+    Own,
+    /// Idle others, and busy processes of the runs that must give up a lease of that size.
+    Outbid(&'a dyn Fn(RunId, f64) -> bool),
 }
 
 pub struct Claim<'a> {
     pub holder: ProcessRef,
     pub shape: Shape,
-    pub evict: Evict,
+    pub evict: Evict<'a>,
     pub not_on: &'a [u32],
 }
 
@@ -61,7 +73,10 @@ type Resource = Option<u32>;
 
 impl Fleet {
     pub fn join(&mut self, worker: WorkerId, offer: Arc<Offer>) {
-        self.hosts.insert(worker, Host { offer, holds: Vec::new(), troubles: BTreeMap::new() });
+        self.hosts.insert(
+            worker,
+            Host { offer, holds: Vec::new(), troubles: BTreeMap::new(), is_draining: false },
+        );
         self.epoch += 1;
     }
 
@@ -78,7 +93,7 @@ impl Fleet {
         self.hosts.get(&worker).map(|host| &host.offer)
     }
 
-    /// Returns whether that is news. A quarantine lasts as long as the worker does.
+    /// Returns whether that is news. Only [`Self::restore`] lifts a quarantine.
     pub fn set_trouble(&mut self, worker: WorkerId, device: u32, trouble: Option<Trouble>) -> bool {
         let host = self.hosts.get_mut(&worker);
         let Some(host) = host.filter(|host| (device as usize) < host.offer.devices.len()) else {
@@ -97,6 +112,50 @@ impl Fleet {
 
     pub fn troubles(&self, worker: WorkerId) -> BTreeMap<u32, Trouble> {
         self.hosts.get(&worker).map(|host| host.troubles.clone()).unwrap_or_default()
+    }
+
+    /// Returns whether the device was quarantined.
+    pub fn restore(&mut self, worker: WorkerId, device: u32) -> bool {
+        let Some(host) = self.hosts.get_mut(&worker) else { return false };
+        matches!(host.troubles.get(&device), Some(Trouble::Faulty(_)))
+            && host.troubles.remove(&device).is_some()
+    }
+
+    pub fn set_draining(&mut self, worker: WorkerId, is_draining: bool) {
+        self.hosts.entry(worker).and_modify(|host| host.is_draining = is_draining);
+    }
+
+    pub fn is_draining(&self, worker: WorkerId) -> bool {
+        self.hosts.get(&worker).is_some_and(|host| host.is_draining)
+    }
+
+    /// The devices that each run is using, or is about to.
+    pub fn holdings(&self) -> BTreeMap<(DeviceKind, RunId), f64> {
+        let mut held = BTreeMap::new();
+        for host in self.hosts.values() {
+            for hold in host.holds.iter().filter(|hold| hold.status >= Status::Busy) {
+                let kind =
+                    if hold.lease.devices.is_empty() { DeviceKind::Cpu } else { host.offer.kind() };
+                *held.entry((kind, hold.holder.run)).or_default() +=
+                    Shape::of(&hold.lease).size(host.offer.per_device);
+            }
+        }
+        held
+    }
+
+    /// Lower is older.
+    pub fn oldest_hold(&self, worker: WorkerId) -> Option<u64> {
+        Some(self.hosts.get(&worker)?.holds.first()?.number)
+    }
+
+    /// How many other runs have a lease.
+    pub fn other_holders(&self, run: RunId) -> usize {
+        let runs = self.hosts.values().flat_map(|host| &host.holds).map(|hold| hold.holder.run);
+        runs.filter(|other| *other != run).collect::<BTreeSet<_>>().len()
+    }
+
+    pub fn status(&self) -> impl Iterator<Item = (WorkerId, WorkerStatus)> {
+        self.hosts.iter().map(|(id, host)| (*id, host.status()))
     }
 
     pub fn epoch(&self) -> u64 {
@@ -118,7 +177,7 @@ impl Fleet {
             while host.load(resource, |hold| hold.status != Status::Leaving) > room {
                 let candidates = host.holds.iter_mut().filter(|hold| {
                     hold.status != Status::Leaving
-                        && claim.may_evict(hold)
+                        && claim.may_evict(hold, host.offer.per_device)
                         && hold.uses(resource) > 0
                 });
                 let Some(hold) = candidates.min_by_key(|hold| hold.status) else { break };
@@ -126,10 +185,12 @@ impl Fleet {
                 evicted.push(hold.holder);
             }
         }
+        self.claims_made += 1;
         host.holds.push(Hold {
             holder: claim.holder,
             lease: lease.clone(),
             status: Status::Claimed,
+            number: self.claims_made,
         });
         Some((lease, evicted))
     }
@@ -170,7 +231,8 @@ impl Host {
     fn choose(&self, claim: &Claim) -> Option<Lease> {
         let Shape { devices: count, shares } = claim.shape;
         let fits = |resource, wanted| {
-            self.load(resource, |hold| !claim.may_evict(hold)) + wanted <= self.size(resource)
+            self.load(resource, |hold| !claim.may_evict(hold, self.offer.per_device)) + wanted
+                <= self.size(resource)
         };
         if count == 0 {
             return fits(None, 1).then(Lease::default);
@@ -185,11 +247,43 @@ impl Host {
             let at_least = |status| self.load(Some(*device), |hold| hold.status >= status);
             let loads = [Status::Busy, Status::Idle, Status::Leaving].map(at_least);
             let gap = self.offer.per_device.checked_sub(loads[2] + shares).filter(|_| shares > 1);
-            (gap.unwrap_or(u32::MAX), loads)
+            // The oldest has had the longest turn.
+            let age =
+                self.holds.iter().find(|hold| hold.uses(Some(*device)) > 0).map(|it| it.number);
+            (
+                gap.unwrap_or(u32::MAX),
+                loads,
+                age.filter(|_| matches!(claim.evict, Evict::Outbid(_))),
+            )
         });
         devices.truncate(count as usize);
         devices.sort_unstable();
         Some(Lease { devices, shares })
+    }
+
+    fn status(&self) -> WorkerStatus {
+        let troubles = self.troubles.iter().map(
+            |(&device, trouble @ (Trouble::Busy(why) | Trouble::Faulty(why)))| TroubleStatus {
+                device,
+                is_quarantined: matches!(trouble, Trouble::Faulty(_)),
+                why: why.clone(),
+            },
+        );
+        let leases = self.holds.iter().map(|hold| LeaseStatus {
+            run: hold.holder.run,
+            devices: hold.lease.devices.clone(),
+            shares: hold.lease.shares,
+            state: format!("{:?}", hold.status).to_lowercase(),
+        });
+        WorkerStatus {
+            name: self.offer.name.clone(),
+            is_connected: true,
+            is_draining: self.is_draining,
+            labels: self.offer.labels.iter().map(|(key, value)| format!("{key}={value}")).collect(),
+            devices: self.offer.devices.clone(),
+            troubles: troubles.collect(),
+            leases: leases.collect(),
+        }
     }
 
     fn size(&self, resource: Resource) -> u32 {
@@ -208,18 +302,20 @@ impl Hold {
 }
 
 impl Claim<'_> {
-    fn may_evict(&self, hold: &Hold) -> bool {
-        let is_twin = || {
-            (hold.holder.run, hold.holder.variant) == (self.holder.run, self.holder.variant)
-                && Shape { devices: hold.lease.devices.len() as u32, shares: hold.lease.shares }
-                    == self.shape
-        };
+    fn may_evict(&self, hold: &Hold, per_device: u32) -> bool {
+        let is_own =
+            (hold.holder.run, hold.holder.variant) == (self.holder.run, self.holder.variant);
+        let shape = Shape::of(&hold.lease);
         match (hold.status, self.evict) {
             (Status::Leaving, _) => true,
             (Status::Claimed, _) | (_, Evict::Nobody) => false,
-            (Status::Idle, Evict::IdleOthers) => !is_twin(),
-            (Status::Idle, _) => true,
-            (Status::Busy, evict) => evict == Evict::Anybody,
+            (Status::Idle, Evict::IdleOthers | Evict::Outbid(_)) => !is_own || shape != self.shape,
+            (Status::Idle, Evict::Idle | Evict::Own) => true,
+            (Status::Busy, Evict::Own) => is_own,
+            (Status::Busy, Evict::Outbid(must_go)) => {
+                must_go(hold.holder.run, shape.size(per_device))
+            }
+            (Status::Busy, Evict::IdleOthers | Evict::Idle) => false,
         }
     }
 }

@@ -3,25 +3,33 @@
 //! There is no I/O and no clock here. The caller delivers what has happened, one method for each
 //! kind of input, then calls [`Scheduler::plan`] and carries out the [`Output`]s. Times are
 //! durations since any fixed moment.
+//!
+//! The same calls always give the same outputs, and the state can be saved between two calls. A
+//! coordinator survives its own death by those two facts, so no decision may depend on the order of
+//! a hash table.
 
 mod context;
+mod fairness;
 mod fleet;
 mod shape;
 mod variant;
 
-use std::collections::BTreeMap;
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
 use chipherd_model::{
-    Command, Event, Histories, News, Offer, RunEvent, RunId, RunSpec, Stop, Trouble, Update,
-    VariantId, VariantSpec, WorkerId,
+    Command, Event, Histories, News, Offer, Order, RunEvent, RunId, RunSpec, RunStatus, Stop,
+    Trouble, Update, VariantId, VariantSpec, WorkerId, WorkerStatus,
 };
+use serde::{Deserialize, Serialize};
 
 use crate::context::Context;
+use crate::fairness::{PRESS_INTERVAL, Shares};
 use crate::variant::Variant;
 
-#[derive(Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub enum Output {
     /// Send this to a worker.
     Command(WorkerId, Command),
@@ -29,14 +37,19 @@ pub enum Output {
     Event(RunId, Event),
 }
 
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct Scheduler {
     runs: BTreeMap<RunId, Run>,
     context: Context,
+    last_press: Duration,
 }
 
+#[derive(Serialize, Deserialize)]
 struct Run {
     submitted: Duration,
+    priority: i32,
+    /// The workers to which its ended variants have sent its tree.
+    checkouts: BTreeSet<WorkerId>,
     /// Those that have not ended.
     variants: BTreeMap<VariantId, Variant>,
 }
@@ -64,7 +77,15 @@ impl Scheduler {
             let histories = histories.next().unwrap_or_default();
             (id, Variant::new(now, run, id, spec, own.clone(), histories))
         });
-        self.runs.insert(run, Run { submitted: now, variants: variants.collect() });
+        self.runs.insert(
+            run,
+            Run {
+                submitted: now,
+                priority: spec.priority,
+                checkouts: BTreeSet::new(),
+                variants: variants.collect(),
+            },
+        );
     }
 
     /// The client accepts the settings that pytest parsed.
@@ -83,6 +104,7 @@ impl Scheduler {
         self.context.now = now;
         match update {
             Update::Device(device, trouble) => self.device_changed(worker, device, trouble),
+            Update::Draining => self.drain(now, worker, true),
             Update::Process(from, news) => {
                 if matches!(news, News::Ended(_)) {
                     self.context.fleet.release(worker, from);
@@ -97,6 +119,54 @@ impl Scheduler {
         }
     }
 
+    /// A worker that drains gets no more work, and its processes end after their present tests.
+    pub fn drain(&mut self, now: Duration, worker: WorkerId, drains: bool) {
+        self.context.fleet.set_draining(worker, drains);
+        self.each_variant(now, None, |variant, cx| variant.worker_drains(cx, worker, drains));
+    }
+
+    /// Lifts a quarantine. A worker that still sees a fault says so again.
+    pub fn restore(&mut self, now: Duration, worker: WorkerId, device: u32) {
+        if self.context.fleet.restore(worker, device) {
+            self.context.tell_worker(worker, RunId::default(), Order::RestoreDevice(device));
+            self.each_variant(now, None, |variant, cx| {
+                variant.device_changed(cx, (worker, device), None)
+            });
+        }
+    }
+
+    pub fn workers(&self) -> impl Iterator<Item = (WorkerId, WorkerStatus)> {
+        self.context.fleet.status()
+    }
+
+    /// Fills in what the scheduler knows of a run.
+    pub fn add_progress(&self, status: &mut RunStatus) {
+        "waiting".clone_into(&mut status.state);
+        let variants = self.runs.get(&status.id).into_iter().flat_map(|run| run.variants.values());
+        variants.for_each(|variant| variant.add_progress(status));
+    }
+
+    fn press(&mut self) {
+        let all = self
+            .runs
+            .iter()
+            .flat_map(|(id, run)| run.variants.iter().map(move |(own, it)| (*id, run, *own, it)));
+        let wanting = all.filter_map(|(id, run, own, it)| {
+            Some((Reverse(run.priority), it.wants_devices()?, id, own))
+        });
+        let wanting: BTreeSet<_> = wanting.collect();
+        if wanting.is_empty() {
+            return;
+        }
+        let weights = self.runs.iter().map(|(id, run)| (*id, fairness::weight(run.priority)));
+        let mut shares = Shares { weights: weights.collect(), held: self.context.fleet.holdings() };
+        for (.., run, id) in wanting {
+            if let Some(variant) = find(&mut self.runs, run, id) {
+                variant.press(&mut self.context, &mut shares);
+            }
+        }
+    }
+
     fn device_changed(&mut self, worker: WorkerId, device: u32, trouble: Option<Trouble>) {
         if self.context.fleet.set_trouble(worker, device, trouble.clone()) {
             self.each_variant(self.context.now, None, |variant, cx| {
@@ -108,14 +178,23 @@ impl Scheduler {
     /// Acts on the inputs so far. Returns when to call again if nothing else happens before.
     pub fn plan(&mut self, now: Duration) -> Option<Duration> {
         self.each_variant(now, None, Variant::plan);
+        if self.runs.len() > 1 && now >= self.last_press + PRESS_INTERVAL {
+            self.last_press = now;
+            self.press();
+        }
         while let Some(evicted) = self.context.evictions.pop() {
             if let Some(variant) = find(&mut self.runs, evicted.run, evicted.variant) {
-                variant.evict(&mut self.context, evicted.process);
+                variant.preempt(&mut self.context, evicted.process);
             }
         }
         self.runs.retain(|id, run| {
-            run.variants.retain(|_, variant| !variant.has_ended());
+            for (_, ended) in run.variants.extract_if(.., |_, variant| variant.has_ended()) {
+                run.checkouts.extend(ended.into_checkouts());
+            }
             if run.variants.is_empty() {
+                run.checkouts
+                    .iter()
+                    .for_each(|worker| self.context.tell_worker(*worker, *id, Order::ForgetRun));
                 let event = Event { at: now.saturating_sub(run.submitted), what: RunEvent::Ended };
                 self.context.outputs.push(Output::Event(*id, event));
             }

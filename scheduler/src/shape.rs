@@ -1,9 +1,10 @@
 //! What size of lease a need takes on a given host.
 
-use chipherd_model::{DeviceKind, Devices, Need, Offer};
+use chipherd_model::{DeviceKind, Devices, Lease, Need, Offer};
+use serde::{Deserialize, Serialize};
 
 /// A lease without its place. A process serves every need that takes its shape.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Shape {
     pub devices: u32,
     pub shares: u32,
@@ -11,10 +12,21 @@ pub struct Shape {
 
 impl Shape {
     const NO_DEVICE: Self = Self { devices: 0, shares: 0 };
+
+    pub fn of(lease: &Lease) -> Self {
+        Self { devices: lease.devices.len() as u32, shares: lease.shares }
+    }
+
+    pub fn size(self, per_device: u32) -> f64 {
+        match self.devices {
+            0 => 1.0,
+            devices => f64::from(devices) * f64::from(self.shares) / f64::from(per_device.max(1)),
+        }
+    }
 }
 
 /// A host as one variant sees it.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Capacity {
     kind: DeviceKind,
     pub devices: u32,
@@ -56,6 +68,11 @@ impl Capacity {
             Devices::All if self.devices == 1 && largest > 1 => None,
             Devices::All => alone(self.devices),
         }
+    }
+
+    /// How many devices a lease amounts to; without any, one CPU slot.
+    pub fn size_of(self, shape: Shape) -> f64 {
+        shape.size(self.per_device)
     }
 
     /// Whether other processes have room beside this lease.

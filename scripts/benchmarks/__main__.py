@@ -7,16 +7,16 @@ from pathlib import Path
 
 from common import REPOSITORY
 
-from . import generated, overhead, published
+from . import generated, overhead, published, tree
 from .race import Track
 
 
-def scheduler(_: Track) -> None:
-    command = "cargo bench --quiet --locked -p chipherd-scheduler --bench scale"
-    subprocess.run(command.split(), cwd=REPOSITORY, check=True)
+def in_rust(package: str, name: str) -> Callable[[Track], object]:
+    command = f"cargo bench --quiet --locked -p {package} --bench {name}"
+    return lambda _: subprocess.run(command.split(), cwd=REPOSITORY, check=True)
 
 
-BENCHMARKS: dict[str, Callable[[Track], None]] = {
+BENCHMARKS: dict[str, Callable[[Track], object]] = {
     "presubmit": generated.presubmit,
     "tiny": generated.tiny,
     "selection": published.selection,
@@ -25,7 +25,9 @@ BENCHMARKS: dict[str, Callable[[Track], None]] = {
     "compile-cache": published.compile_cache,
     "one-test": overhead.one_test,
     "memory": overhead.memory,
-    "scheduler": scheduler,
+    "scheduler": in_rust("chipherd-scheduler", "scale"),
+    "pool": in_rust("chipherd", "pool"),
+    "tree": tree.unchanged,
 }
 
 

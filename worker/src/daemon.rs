@@ -2,8 +2,6 @@
 
 use std::collections::BTreeMap;
 use std::hash::{BuildHasher, RandomState};
-use std::path::{Path, PathBuf};
-use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -13,18 +11,19 @@ use chipherd_proto::v1::{self, coordinator_message, worker_message};
 use chipherd_proto::{
     Backoff, Dialer, FromWire, HEARTBEAT, Link, MAX_SILENT_BEATS, PROTOCOL, ToWire, root_cause,
 };
-use tokio::sync::{Semaphore, mpsc};
+use tokio::sync::{mpsc, watch};
 use tokio::time::{Instant, MissedTickBehavior, timeout};
 use tokio_stream::wrappers::UnboundedReceiverStream;
 use tonic::{Code, Status, Streaming};
 
-use crate::health::Health;
-use crate::site::Site;
+use crate::site::{Site, WorkerOptions};
 use crate::{Hardware, process};
 
 /// How long test processes go on after the coordinator was last heard. By then it has given their
 /// tests to others.
 const MAX_TIME_ALONE: Duration = HEARTBEAT.saturating_mul(MAX_SILENT_BEATS);
+/// In a pool the coordinator may only be restarting, and will then want their results.
+const MAX_TIME_ALONE_IN_POOL: Duration = Duration::from_secs(300);
 /// How long a coordinator gets to answer a greeting.
 const GREETING_TIMEOUT: Duration = Duration::from_secs(5);
 /// How long a worker that shuts down waits to have been heard, and for its processes to end.
@@ -44,6 +43,15 @@ pub struct Worker {
     stream: Option<Stream>,
     last_heard: Instant,
     updates: mpsc::UnboundedReceiver<Update>,
+    standing: watch::Sender<Standing>,
+}
+
+#[derive(Default)]
+struct Standing {
+    /// Whether its coordinator is a lasting one.
+    is_in_pool: bool,
+    /// Whether it has a process, or news of one that has not been sent.
+    has_work: bool,
 }
 
 /// All that a coordinator knows of this worker. A coordinator that has forgotten it gets a new one.
@@ -59,36 +67,33 @@ struct Stream {
 }
 
 impl Worker {
-    pub fn new(
-        name: String,
-        mut hardware: Hardware,
-        workspace: Option<PathBuf>,
-        state_dir: &Path,
-        dialer: Dialer,
-    ) -> Self {
+    pub fn new(options: WorkerOptions, hardware: Hardware, dialer: Dialer) -> Self {
         let (sender, updates) = mpsc::unbounded_channel();
-        let health = Health::new(hardware.device_count(), hardware.take_probe(), sender.clone());
-        let state_dir = std::path::absolute(state_dir).unwrap_or_else(|_| state_dir.into());
-        let turns_to_start = Semaphore::new(hardware.host.cores.max(1) as usize).into();
-        let site = Arc::new(Site {
-            name,
-            hardware,
-            workspace,
-            state_dir,
-            turns_to_start,
-            health,
-            updates: sender,
-        });
-        Self { site, dialer, life: Life::new(), stream: None, last_heard: Instant::now(), updates }
+        let site = Site::new(options, hardware, dialer.clone(), sender).into();
+        let (life, standing) = (Life::new(), watch::Sender::default());
+        Self { site, dialer, life, stream: None, last_heard: Instant::now(), updates, standing }
     }
 
-    /// Serves one coordinator after another at the same address, until `shutdown`.
-    pub async fn run(mut self, shutdown: impl Future<Output = ()>) -> Result<(), WorkerError> {
-        let site = self.site.clone();
+    /// Serves one coordinator after another at the same address, until `shutdown`. After `drain` it
+    /// stops by itself: in a pool when its running tests have ended, and elsewhere at once.
+    pub async fn run(
+        mut self,
+        drain: impl Future<Output = ()>,
+        shutdown: impl Future<Output = ()>,
+    ) -> Result<(), WorkerError> {
+        let (site, mut standing) = (self.site.clone(), self.standing.subscribe());
+        let drained = async {
+            drain.await;
+            if standing.borrow().is_in_pool {
+                let _ = site.updates.send(Update::Draining);
+                let _ = standing.wait_for(|it| !it.has_work).await;
+            }
+        };
         let result = tokio::select! {
             never = site.health.patrol() => match never {},
             error = self.serve() => Err(error),
-            () = pin!(shutdown) => Ok(()),
+            () = drained => Ok(()),
+            () = shutdown => Ok(()),
         };
         // First, so that the tests that are about to be ended are requeued and not blamed.
         let stream = self.stream.take();
@@ -124,20 +129,30 @@ impl Worker {
                 Ok(()) => return Ok(()),
                 Err(status) => status,
             };
-            if matches!(
-                status.code(),
-                Code::FailedPrecondition | Code::InvalidArgument | Code::Unimplemented
-            ) {
+            let is_hopeless = [
+                Code::FailedPrecondition,
+                Code::InvalidArgument,
+                Code::Unimplemented,
+                Code::Unauthenticated,
+            ];
+            if is_hopeless.contains(&status.code()) {
                 return Err(WorkerError {
                     coordinator: self.dialer.to_string(),
                     why: root_cause(&status),
                 });
             }
+            let patience = if self.standing.borrow().is_in_pool {
+                MAX_TIME_ALONE_IN_POOL
+            } else {
+                MAX_TIME_ALONE
+            };
             let is_abandoned =
-                self.last_heard.elapsed() >= MAX_TIME_ALONE && !self.life.processes.is_empty();
+                self.last_heard.elapsed() >= patience && !self.life.processes.is_empty();
             if status.code() == Code::NotFound || is_abandoned {
                 self.life.end(&mut self.updates).await;
                 self.life = Life::new();
+                self.site.workspaces.forget(None);
+                self.standing.send_modify(|it| it.has_work = false);
                 self.site.health.repeat_troubles();
             } else if backoff.is_first_try() {
                 tracing::info!("waiting for {} ({}); retrying", self.dialer, root_cause(&status));
@@ -147,13 +162,12 @@ impl Worker {
     }
 
     async fn greet(&mut self) -> Result<(), Status> {
-        let channel =
-            self.dialer.connect().await.map_err(|error| Status::unavailable(root_cause(&error)))?;
+        let channel = self.dialer.connect().await?;
         let (sender, messages) = mpsc::unbounded_channel();
         let hello = v1::Hello {
             protocol: PROTOCOL,
             worker: self.life.id.0,
-            offer: self.site.hardware.offer(self.site.name.clone()).to_wire(),
+            offer: self.site.offer().to_wire(),
             received: self.life.link.received(),
             leases: self.life.processes.keys().map(|process| process.to_wire()).collect(),
         };
@@ -167,6 +181,7 @@ impl Worker {
             return Err(Status::unavailable("no welcome"));
         };
         self.life.link.resume(welcome.received);
+        self.standing.send_modify(|it| it.is_in_pool = welcome.is_lasting);
         self.stream = Some(Stream { sender, receiver });
         Ok(())
     }
@@ -202,6 +217,9 @@ impl Worker {
                     stream.send_batches(&mut life.link);
                 }
             }
+            let has_work = !life.processes.is_empty() || life.link.has_unsent();
+            self.standing
+                .send_if_modified(|it| std::mem::replace(&mut it.has_work, has_work) != has_work);
         }
     }
 }
@@ -215,12 +233,15 @@ impl Life {
     fn receive(&mut self, site: &Arc<Site>, batch: v1::CommandBatch) -> Result<(), String> {
         self.link.acknowledge(batch.received);
         let commands =
-            self.link.accept(batch.first, batch.commands).map_err(|gap| gap.to_string())?;
+            self.link.news(batch.first, batch.commands).map_err(|gap| gap.to_string())?;
+        let commands = self.link.take(commands);
         for Command { to, order } in Vec::from_wire(commands).map_err(|error| error.to_string())? {
             match (self.processes.get(&to), order) {
                 (None, Order::Start(start)) => {
                     self.processes.insert(to, process::spawn(site.clone(), to, start));
                 }
+                (_, Order::ForgetRun) => site.workspaces.forget(Some(to.run)),
+                (_, Order::RestoreDevice(device)) => site.health.restore(device),
                 // An order can cross the news that its process has ended.
                 (orders, order) => drop(orders.map(|orders| orders.send(order))),
             }

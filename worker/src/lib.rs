@@ -1,5 +1,6 @@
 //! The daemon that owns one host's devices, and runs test processes on leases of them.
 
+mod account;
 mod daemon;
 mod devices;
 mod environment;
@@ -7,6 +8,9 @@ mod health;
 pub mod keeper;
 mod process;
 mod site;
+mod workspace;
 
+pub use account::Account;
 pub use daemon::{Worker, WorkerError};
 pub use devices::{DeviceOptions, DiscoveryError, Hardware, host_name};
+pub use site::WorkerOptions;

@@ -1,20 +1,34 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use chipherd_model::{Update, Workspace};
+use chipherd_model::{Offer, Update};
+use chipherd_proto::Dialer;
 use tokio::sync::{Semaphore, mpsc};
 
-use crate::Hardware;
 use crate::health::Health;
+use crate::workspace::Workspaces;
+use crate::{Account, Hardware};
+
+pub struct WorkerOptions {
+    pub name: String,
+    pub labels: Vec<(String, String)>,
+    /// Where this host has the suite, if it is not to run at the client's path or in a checkout.
+    pub workspace: Option<PathBuf>,
+    pub state_dir: PathBuf,
+    /// For trees and idle checkouts.
+    pub cache_bytes: u64,
+    pub account: Option<Account>,
+}
 
 /// What all test processes of one worker have in common.
 pub struct Site {
     pub name: String,
+    labels: Vec<(String, String)>,
     pub hardware: Hardware,
-    /// Where this host has the suite, if not at the client's path.
-    pub workspace: Option<PathBuf>,
+    pub workspaces: Workspaces,
     /// Absolute.
-    pub state_dir: PathBuf,
+    state_dir: PathBuf,
+    pub account: Option<Account>,
     /// One for each core. Starting Python is pure computation, so processes that take turns are
     /// ready sooner on average than if all share the cores, and the last is no later.
     pub turns_to_start: Arc<Semaphore>,
@@ -24,7 +38,39 @@ pub struct Site {
 }
 
 impl Site {
-    pub fn folder_of(&self, Workspace::InPlace(clients): &Workspace) -> PathBuf {
-        self.workspace.clone().unwrap_or_else(|| clients.into())
+    pub fn new(
+        options: WorkerOptions,
+        mut hardware: Hardware,
+        dialer: Dialer,
+        updates: mpsc::UnboundedSender<Update>,
+    ) -> Self {
+        let WorkerOptions { name, labels, workspace, state_dir, cache_bytes, account } = options;
+        let state_dir = std::path::absolute(&state_dir).unwrap_or(state_dir);
+        Self {
+            workspaces: Workspaces::new(
+                workspace,
+                &state_dir,
+                cache_bytes,
+                account.clone(),
+                dialer,
+            ),
+            turns_to_start: Semaphore::new(hardware.host.cores.max(1) as usize).into(),
+            health: Health::new(hardware.device_count(), hardware.take_probe(), updates.clone()),
+            name,
+            labels,
+            hardware,
+            state_dir,
+            account,
+            updates,
+        }
+    }
+
+    pub fn compile_cache(&self) -> PathBuf {
+        self.state_dir.join("compile-cache")
+    }
+
+    pub fn offer(&self) -> Offer {
+        let (labels, takes_trees) = (self.labels.clone(), self.workspaces.takes_trees());
+        Offer { labels, takes_trees, knows_pools: true, ..self.hardware.offer(self.name.clone()) }
     }
 }

@@ -1,4 +1,4 @@
-use chipherd_coordinator::{Audience, Coordinator};
+use chipherd_coordinator::{Coordinator, Life, allow_many_connections};
 
 use crate::failure::{Failure, on_this_host};
 use crate::flags::CoordinatorFlags;
@@ -6,13 +6,18 @@ use crate::signals::StopSignals;
 use crate::state_dir::StateDir;
 
 pub async fn execute(flags: CoordinatorFlags) -> Result<(), Failure> {
-    flags.listen.check_allowed(flags.insecure).map_err(Failure::usage)?;
+    let access = flags.access.access(&flags.serve, &flags.listen)?;
     let mut signals = StopSignals::listen()?;
+    allow_many_connections();
     let state_dir = StateDir::open(flags.state_dir.as_deref())?;
-    let coordinator = Coordinator::start(state_dir.path()).map_err(Failure::broken)?;
-    let bound = coordinator.listen(&flags.listen, Audience::WorkersAndClients).await;
+    let mut coordinator = Coordinator::start(state_dir.path(), Life::Lasting, flags.limits())
+        .map_err(Failure::broken)?;
+    let bound = coordinator.listen(&flags.listen, &access).await;
     tracing::info!("listening on {}", bound.map_err(on_this_host).map_err(Failure::broken)?);
-    let signal = signals.next().await;
-    tracing::info!("stopping on {signal}");
+    // Nothing need be saved: the journal has it all, and runs go on after a restart.
+    tokio::select! {
+        signal = signals.next() => tracing::info!("stopping on {signal}"),
+        error = coordinator.failure() => return Err(Failure::broken(error)),
+    }
     Ok(())
 }

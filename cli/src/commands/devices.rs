@@ -1,5 +1,3 @@
-use std::io::Write;
-
 use chipherd_model::{Offer, text};
 use chipherd_worker::{Hardware, host_name};
 
@@ -10,8 +8,7 @@ pub fn execute(flags: &DevicesFlags) -> Result<(), Failure> {
     let hardware = Hardware::discover(&flags.devices.options()).map_err(Failure::broken)?;
     let offer = hardware.offer(host_name());
     let text = if flags.json { json(&hardware, &offer) } else { table(&hardware, &offer) };
-    writeln!(std::io::stdout(), "{text}")
-        .map_err(|error| Failure::broken(format!("cannot write to standard output: {error}")))
+    super::print(&text)
 }
 
 fn json(hardware: &Hardware, offer: &Offer) -> String {

@@ -1,4 +1,21 @@
 pub mod coordinator;
+pub mod credentials;
 pub mod devices;
+pub mod operate;
 pub mod run;
 pub mod worker;
+
+use std::io::Write;
+
+use crate::failure::Failure;
+
+fn print(text: &str) -> Result<(), Failure> {
+    writeln!(std::io::stdout(), "{text}")
+        .map_err(|error| Failure::broken(format!("cannot write to standard output: {error}")))
+}
+
+/// `user@host`, as they say themselves.
+fn submitter() -> String {
+    let user = std::env::var("USER").ok().filter(|it| !it.is_empty()).map(|user| user + "@");
+    (user.unwrap_or_default() + &chipherd_worker::host_name()).chars().take(60).collect()
+}

@@ -1,12 +1,13 @@
+use std::future::pending;
 use std::path::Path;
 use std::time::Duration;
 
-use chipherd_client::{Control, Request, Submission};
-use chipherd_coordinator::{Audience, Coordinator};
+use chipherd_client::{Artifacts, Control, Request, Submission, project_name};
+use chipherd_coordinator::{Access, Coordinator, Life, Limits};
 use chipherd_model::{Event, RunEvent, Stop, StopCause, VariantEvent, Verdict};
 use chipherd_proto::Dialer;
 use chipherd_report::{Outputs, Terminal};
-use chipherd_worker::{Hardware, Worker, host_name};
+use chipherd_worker::{Hardware, Worker, WorkerOptions, host_name};
 use tokio::sync::{mpsc, oneshot};
 
 use crate::failure::{Failure, on_this_host};
@@ -26,14 +27,12 @@ const HISTORY_PATIENCE: Duration = Duration::from_secs(20);
 type Feed = Result<Vec<Event>, Stop>;
 
 pub async fn execute(flags: RunFlags) -> Result<Verdict, Failure> {
-    for address in flags.listen.iter().chain(&flags.coordinator) {
-        address.check_allowed(flags.insecure).map_err(Failure::usage)?;
-    }
-    if flags.min_workers > 1 && flags.listen.is_none() && flags.coordinator.is_none() {
-        return Err(Failure::usage(
-            "--min-workers needs --listen or --coordinator: no other worker can join",
-        ));
-    }
+    let hosts = &flags.hosts;
+    hosts.check()?;
+    let pool =
+        hosts.coordinator.as_ref().map(|it| flags.access.dialer(&flags.dial, it)).transpose()?;
+    let access =
+        hosts.listen.as_ref().map(|it| flags.access.access(&flags.serve, it)).transpose()?;
     let spec = request(&flags).into_spec().map_err(Failure::usage)?;
     let state_dir = StateDir::open(flags.state_dir.as_deref())?;
     let unwritable = |error| Failure::usage(on_this_host(error));
@@ -42,37 +41,47 @@ pub async fn execute(flags: RunFlags) -> Result<Verdict, Failure> {
     if let Some(path) = &flags.junit {
         outputs.add_report(path).map_err(unwritable)?;
     }
-    let (dialer, own_coordinator) = match &flags.coordinator {
-        Some(address) => (Dialer::Tcp(address.clone()), None),
-        None => start_own_daemons(&flags, state_dir.path()).await?,
+    let (dialer, own_coordinator) = match pool {
+        Some(dialer) => (dialer, None),
+        None => start_own_daemons(&flags, access, state_dir.path()).await?,
     };
 
     let mut signals = StopSignals::listen()?;
+    let tree = hosts.tree(state_dir.path());
     let submission = tokio::select! {
-        submitted = Submission::submit(dialer, spec) => submitted.map_err(Failure::broken)?,
+        submitted = Submission::submit(&dialer, spec, tree.as_ref()) => submitted.map_err(Failure::broken)?,
         signal = signals.next() => return Err(Failure::interrupted(format!("interrupted by {signal}"))),
     };
     let (run, control) = (submission.run(), submission.control());
+    if hosts.coordinator.is_some() {
+        tracing::info!("submitted as run {run}");
+    }
     let (sender, feed) = mpsc::channel(1);
     let interrupt = tokio::spawn(cancel_on_signal(signals, control.clone(), sender.clone()));
     tokio::spawn(relay(submission, sender));
-    present(feed, &mut outputs, &control).await;
+    let mut artifacts = Artifacts::default();
+    present(feed, &mut outputs, &mut artifacts, &control).await;
     let (verdict, show_summary) = outputs.finish(run.submitted());
-    let (sender, shown) = oneshot::channel();
-    std::thread::spawn(move || {
-        show_summary();
-        sender.send(())
-    });
-    let recorded = async {
+    let conclude = async {
+        let errors = match &tree {
+            Some(tree) => artifacts.fetch(&dialer, &tree.artifacts, state_dir.path()).await,
+            None => Vec::new(),
+        };
+        let (sender, shown) = oneshot::channel();
+        std::thread::spawn(move || {
+            show_summary();
+            sender.send(())
+        });
         if let Some(coordinator) = own_coordinator {
             let _ = tokio::time::timeout(HISTORY_PATIENCE, coordinator.settle()).await;
         }
+        let _ = shown.await;
+        if errors.is_empty() { Ok(verdict) } else { Err(Failure::broken(errors.join("\n"))) }
     };
     tokio::select! {
-        _ = async { tokio::join!(shown, recorded) } => {}
-        () = async { drop(interrupt.await); tokio::time::sleep(SUMMARY_PATIENCE).await } => {}
+        result = conclude => result,
+        () = async { drop(interrupt.await); tokio::time::sleep(SUMMARY_PATIENCE).await } => Ok(verdict),
     }
-    Ok(verdict)
 }
 
 fn request(flags: &RunFlags) -> Request {
@@ -84,8 +93,13 @@ fn request(flags: &RunFlags) -> Request {
         env: flags.env.clone(),
         collect: flags.collect_mode(),
         backend: flags.expected_backend(),
-        min_workers: flags.min_workers,
-        worker_wait: flags.worker_wait,
+        min_workers: flags.hosts.min_workers,
+        labels: flags.hosts.labels.clone(),
+        priority: flags.hosts.priority,
+        group: flags.hosts.group.clone(),
+        project: flags.hosts.coordinator.as_ref().map(|_| project_name()).unwrap_or_default(),
+        submitter: super::submitter(),
+        worker_wait: flags.hosts.worker_wait,
         run_timeout: flags.faults.run_timeout(),
         compile_cache: flags.compile_cache(),
         limits: flags.faults.limits(),
@@ -96,24 +110,31 @@ fn request(flags: &RunFlags) -> Request {
 /// The same coordinator and worker as the daemons, in this process.
 async fn start_own_daemons(
     flags: &RunFlags,
+    access: Option<Access>,
     state_dir: &Path,
 ) -> Result<(Dialer, Option<Coordinator>), Failure> {
     let discover = || Hardware::discover(&flags.devices.options()).map_err(Failure::broken);
-    let hardware = (!flags.no_local_worker).then(discover).transpose()?;
-    let coordinator = Coordinator::start(state_dir).map_err(Failure::broken)?;
+    let hardware = (!flags.hosts.no_local_worker).then(discover).transpose()?;
+    let coordinator =
+        Coordinator::start(state_dir, Life::OneRun, Limits::default()).map_err(Failure::broken)?;
     let dialer = coordinator.serve_privately();
-    if let Some(address) = &flags.listen {
-        let bound = coordinator.listen(address, Audience::Workers).await;
+    if let Some((address, access)) = flags.hosts.listen.as_ref().zip(access) {
+        let bound = coordinator.listen(address, &access).await;
         tracing::info!(
             "workers can join at {}",
             bound.map_err(on_this_host).map_err(Failure::broken)?
         );
     }
     if let Some(hardware) = hardware {
-        tokio::spawn(
-            Worker::new(host_name(), hardware, None, state_dir, dialer.clone())
-                .run(std::future::pending()),
-        );
+        let options = WorkerOptions {
+            name: host_name(),
+            labels: Vec::new(),
+            workspace: None,
+            state_dir: state_dir.into(),
+            cache_bytes: Limits::default().cache_bytes,
+            account: None,
+        };
+        tokio::spawn(Worker::new(options, hardware, dialer.clone()).run(pending(), pending()));
     }
     Ok((dialer, Some(coordinator)))
 }
@@ -142,7 +163,12 @@ async fn cancel_on_signal(mut signals: StopSignals, control: Control, feed: mpsc
     let _ = feed.send(Err(stop)).await;
 }
 
-async fn present(mut feed: mpsc::Receiver<Feed>, outputs: &mut Outputs, control: &Control) {
+async fn present(
+    mut feed: mpsc::Receiver<Feed>,
+    outputs: &mut Outputs,
+    artifacts: &mut Artifacts,
+    control: &Control,
+) {
     while !outputs.state().ended {
         let events = match tokio::time::timeout(REFRESH_INTERVAL, feed.recv()).await {
             Ok(Some(Ok(events))) => events,
@@ -152,6 +178,7 @@ async fn present(mut feed: mpsc::Receiver<Feed>, outputs: &mut Outputs, control:
         };
         for event in &events {
             outputs.handle(event);
+            artifacts.handle(outputs.state(), event);
             settle_report_path(event, outputs, control);
         }
         outputs.refresh();

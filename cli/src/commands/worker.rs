@@ -1,5 +1,5 @@
-use chipherd_proto::Dialer;
-use chipherd_worker::{Hardware, Worker, host_name};
+use chipherd_worker::{Account, Hardware, Worker, WorkerOptions, host_name};
+use tokio::sync::oneshot;
 
 use crate::failure::{Failure, on_this_host};
 use crate::flags::WorkerFlags;
@@ -7,31 +7,39 @@ use crate::signals::StopSignals;
 use crate::state_dir::StateDir;
 
 pub async fn execute(flags: WorkerFlags) -> Result<(), Failure> {
-    flags.coordinator.check_allowed(flags.insecure).map_err(Failure::usage)?;
+    let dialer = flags.access.workers_dialer(&flags.dial, &flags.coordinator)?;
     let workspace = flags.workspace.map(|path| {
         let folder = path.canonicalize().ok().filter(|folder| folder.is_dir());
         folder.ok_or_else(|| {
             Failure::usage(on_this_host(format!("--workspace {} is not a folder", path.display())))
         })
     });
-    let workspace = workspace.transpose()?;
+    let account =
+        flags.run_as.as_deref().map(Account::named).transpose().map_err(Failure::usage)?;
     let state_dir = StateDir::open(flags.state_dir.as_deref())?;
+    let options = WorkerOptions {
+        name: flags.name.unwrap_or_else(host_name),
+        labels: flags.labels,
+        workspace: workspace.transpose()?,
+        state_dir: state_dir.path().into(),
+        cache_bytes: flags.cache_size,
+        account,
+    };
     let hardware = Hardware::discover(&flags.devices.options()).map_err(Failure::broken)?;
-    let offer = hardware.offer(flags.name.unwrap_or_else(host_name));
+    let offer = hardware.offer(options.name.clone());
     tracing::info!("worker {} has {}", offer.name, offer.describe_devices());
     offer.notes.iter().for_each(|note| tracing::warn!("{note}"));
 
-    let mut signals = StopSignals::listen()?;
+    let (mut signals, (begin_drain, drain)) = (StopSignals::listen()?, oneshot::channel());
     let shutdown = async {
         let signal = signals.next().await;
         tracing::info!("stopping on {signal}");
+        if signal == "SIGTERM" && begin_drain.send(()).is_ok() {
+            let _ = tokio::time::timeout(flags.drain_timeout, signals.next()).await;
+        }
     };
-    let worker = Worker::new(
-        offer.name,
-        hardware,
-        workspace,
-        state_dir.path(),
-        Dialer::Tcp(flags.coordinator),
-    );
-    worker.run(shutdown).await.map_err(Failure::broken)
+    Worker::new(options, hardware, dialer)
+        .run(async { drop(drain.await) }, shutdown)
+        .await
+        .map_err(Failure::broken)
 }

@@ -1,20 +1,20 @@
 //! The command line. Its names are a contract.
 
+mod access;
 mod devices;
 mod faults;
+mod hosts;
+mod pool;
 mod repeat;
 mod run;
 mod values;
 
-use std::path::PathBuf;
-
 use chipherd_model::Verdict;
-use chipherd_proto::Address;
-use clap::builder::NonEmptyStringValueParser;
 use clap::error::{ContextKind, ContextValue, ErrorKind};
 use clap::{Args, Parser, Subcommand};
 
 use self::devices::DeviceFlags;
+pub use self::pool::*;
 pub use self::run::RunFlags;
 
 /// Runs a pytest suite across TPUs and GPUs, on one host or many, and writes one JUnit report.
@@ -31,47 +31,23 @@ pub enum Command {
     #[command(after_help = run::EXAMPLES, args_override_self = true)]
     Run(Box<RunFlags>),
     /// Offer this host's devices to a coordinator
-    Worker(WorkerFlags),
+    Worker(Box<WorkerFlags>),
     /// Share workers between the runs that clients submit
     Coordinator(CoordinatorFlags),
+    /// Show a pool's workers, devices and runs
+    Status(StatusFlags),
+    /// Cancel a run on a pool
+    Cancel(CancelFlags),
+    /// Have a pool's worker finish its running tests and take no more
+    Drain(DrainFlags),
+    /// Return a drained worker and its quarantined devices to a pool
+    Restore(RestoreFlags),
+    /// Make a certificate authority, a certificate and tokens for a pool
+    Credentials(CredentialsFlags),
     /// List the devices that a worker on this host would offer
     Devices(DevicesFlags),
     #[command(name = chipherd_worker::keeper::SUBCOMMAND, hide = true)]
     KeepLease,
-}
-
-#[derive(Args)]
-pub struct WorkerFlags {
-    /// The host:port to join. It is tried until it answers, and again after each run
-    #[arg(long, value_name = "ADDR")]
-    pub coordinator: Address,
-    /// This worker's name in reports [default: the host's name]
-    #[arg(long, value_parser = NonEmptyStringValueParser::new())]
-    pub name: Option<String>,
-    /// Where this host has the suite [default: at the same path as the client]
-    #[arg(long, value_name = "DIR")]
-    pub workspace: Option<PathBuf>,
-    /// Where to keep the compilation cache [default: .chipherd]
-    #[arg(long, value_name = "DIR")]
-    pub state_dir: Option<PathBuf>,
-    /// Allow an address other than loopback, with no encryption and no authentication
-    #[arg(long)]
-    pub insecure: bool,
-    #[command(flatten)]
-    pub devices: DeviceFlags,
-}
-
-#[derive(Args)]
-pub struct CoordinatorFlags {
-    /// The host:port at which workers and clients reach it
-    #[arg(long, value_name = "ADDR")]
-    pub listen: Address,
-    /// Where to keep the runs' events and history [default: .chipherd]
-    #[arg(long, value_name = "DIR")]
-    pub state_dir: Option<PathBuf>,
-    /// Allow an address other than loopback, with no encryption and no authentication
-    #[arg(long)]
-    pub insecure: bool,
 }
 
 #[derive(Args)]

@@ -1,20 +1,21 @@
 use std::path::PathBuf;
-use std::time::Duration;
 
 use chipherd_client::EnvRule;
 use chipherd_model::{CollectMode, ExpectedBackend};
-use chipherd_proto::Address;
 use clap::builder::NonEmptyStringValueParser;
 use clap::{Args, ValueEnum};
 
+use super::access::{AccessFlags, DialFlags, ServeFlags};
 use super::devices::DeviceFlags;
 use super::faults::FaultFlags;
-use super::values::{duration, size};
+use super::hosts::HostFlags;
+use super::values::size;
 
 pub const EXAMPLES: &str = "\
 Examples:
   chipherd run tests                          on this host's TPUs or GPUs
   chipherd run --simulate 4 tests -- -x -k a  on four CPU devices, with arguments for pytest
+  chipherd run --coordinator pool:7070 tests  on a shared pool, which is sent the working tree
   chipherd run --listen 127.0.0.1:7070 --min-workers 3 tests
                                               here, and on two `chipherd worker`s that join
 
@@ -57,30 +58,15 @@ pub struct RunFlags {
     pub faults: FaultFlags,
     #[command(flatten)]
     pub devices: DeviceFlags,
-
-    /// Let workers join this run at host:port
-    #[arg(long, value_name = "ADDR", help_heading = "Several hosts")]
-    pub listen: Option<Address>,
-    /// Run no tests on this host
-    #[arg(long, requires = "listen", conflicts_with_all = LOCAL_ONLY, help_heading = "Several hosts")]
-    pub no_local_worker: bool,
-    /// Submit the run to the `chipherd coordinator` at host:port
-    #[arg(long, value_name = "ADDR", conflicts_with = "listen", conflicts_with_all = LOCAL_ONLY, help_heading = "Several hosts")]
-    pub coordinator: Option<Address>,
-    /// Start when this many workers have joined, this host's own included
-    #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u32).range(1..), help_heading = "Several hosts")]
-    pub min_workers: u32,
-    /// How long to wait for the coordinator, for workers, and for a lost one to be replaced
-    #[arg(long, value_name = "DURATION", default_value = "60s", value_parser = duration, help_heading = "Several hosts")]
-    pub worker_wait: Duration,
-    /// Allow an address other than loopback, with no encryption and no authentication
-    #[arg(long, help_heading = "Several hosts")]
-    pub insecure: bool,
+    #[command(flatten)]
+    pub hosts: HostFlags,
+    #[command(flatten)]
+    pub access: AccessFlags,
+    #[command(flatten)]
+    pub dial: DialFlags,
+    #[command(flatten)]
+    pub serve: ServeFlags,
 }
-
-/// These describe this host's devices, and mean nothing to a run that does not use them.
-const LOCAL_ONLY: [&str; 5] =
-    ["simulate", "per_device", "share_busy_gpus", "sysroot", "nvml_library"];
 
 #[derive(Clone, Copy, ValueEnum)]
 pub(super) enum Collect {

@@ -1,4 +1,4 @@
-//! Counts, durations and sizes.
+//! Counts, durations, sizes, labels and globs.
 
 use std::time::Duration;
 
@@ -26,6 +26,16 @@ pub fn duration(text: &str) -> Result<Duration, String> {
 pub fn size(text: &str) -> Result<u64, &'static str> {
     let bytes = text.parse::<bytesize::ByteSize>().ok().map(|size| size.as_u64());
     bytes.filter(|bytes| *bytes >= 1_000_000).ok_or("a size is like 500MB or 8GiB")
+}
+
+pub fn label(text: &str) -> Result<(String, String), &'static str> {
+    let pair = text.split_once('=').filter(|(key, _)| !key.is_empty() && text.len() <= 256);
+    pair.map(|(key, value)| (key.into(), value.into()))
+        .ok_or("a label is KEY=VALUE, in 256 bytes at most")
+}
+
+pub fn glob(text: &str) -> Result<String, chipherd_tree::TreeError> {
+    chipherd_tree::Globs::new(&[text.into()]).map(|_| text.into())
 }
 
 #[cfg(test)]

@@ -8,10 +8,10 @@ use chipherd_model::{DeviceKind, FileHistory, Histories, Need, RunId, test_key};
 use rusqlite::{Connection, ErrorCode, Transaction, TransactionBehavior, params};
 
 use super::observation::{FileSeen, SuiteSeen};
+use crate::sqlite::{self, Contents, Schema};
 
-const FORMAT: i64 = 1;
-/// "chhi", which tells this database from someone else's.
-const APPLICATION_ID: i64 = 0x6368_6869;
+const SCHEMA: Schema =
+    Schema { application_id: 0x6368_6869, format: 1, tables: include_str!("schema.sql") };
 /// About two million tests. Beyond it the files that ran longest ago are forgotten.
 const MAX_BYTES: i64 = 256 << 20;
 const MAX_AGE: Duration = Duration::from_secs(90 * 24 * 3600);
@@ -25,7 +25,7 @@ const LOCK_PATIENCE: Duration = Duration::from_secs(2);
 
 #[derive(Debug, thiserror::Error)]
 pub enum HistoryError {
-    #[error("it has format {0}, from a later chipherd, and this one knows {FORMAT}")]
+    #[error("it has format {0}, from a later chipherd, and this one knows {ours}", ours = SCHEMA.format)]
     Newer(i64),
     #[error("it is not chipherd's history, and is left alone")]
     Foreign,
@@ -107,24 +107,17 @@ fn connect(path: &Path) -> Result<Connection, HistoryError> {
     if path.exists() && !path.is_file() {
         return Err(HistoryError::Foreign);
     }
-    // Anything else might be taken for a URI.
-    let connection = Connection::open(Path::new(".").join(path))?;
+    let connection = sqlite::open(path)?;
     connection.busy_timeout(LOCK_PATIENCE)?;
     Ok(connection)
 }
 
 fn has_tables(connection: &Connection) -> Result<bool, HistoryError> {
-    let facts = connection.query_row(
-        "SELECT application_id, user_version, (SELECT count(*) FROM sqlite_schema)
-         FROM pragma_application_id, pragma_user_version",
-        [],
-        |row| <(i64, i64, i64)>::try_from(row),
-    )?;
-    match facts {
-        (0, 0, 0) => Ok(false),
-        (APPLICATION_ID, FORMAT, _) => Ok(true),
-        (APPLICATION_ID, format, _) if format > FORMAT => Err(HistoryError::Newer(format)),
-        _ => Err(HistoryError::Foreign),
+    match SCHEMA.look_for(connection)? {
+        Contents::Nothing => Ok(false),
+        Contents::Ours => Ok(true),
+        Contents::Newer(format) => Err(HistoryError::Newer(format)),
+        Contents::Foreign => Err(HistoryError::Foreign),
     }
 }
 
@@ -171,9 +164,7 @@ fn write(
     let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
     // Again, since another run may have been first.
     if !has_tables(&transaction)? {
-        transaction.execute_batch(include_str!("schema.sql"))?;
-        transaction.pragma_update(None, "application_id", APPLICATION_ID)?;
-        transaction.pragma_update(None, "user_version", FORMAT)?;
+        SCHEMA.create(&transaction)?;
     }
     for suite in suites {
         suite.files.iter().try_for_each(|file| write_file(&transaction, run, suite, file))?;

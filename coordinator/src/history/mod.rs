@@ -10,14 +10,14 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use chipherd_model::{Event, Histories, RunId, RunSpec};
+use chipherd_model::{Event, Histories, RunId, RunSpec, RunStatus};
 use chipherd_proto::FromWire;
 use tokio::sync::watch;
 use tokio::task::spawn_blocking;
 use tokio::time::timeout;
 
 use self::database::{Database, HistoryError};
-use self::observation::Observer;
+use self::observation::{Observer, suite_name};
 use crate::log::LogReader;
 
 /// How long a run waits for advice, which a stalled disk may never give.
@@ -43,10 +43,12 @@ impl HistoryStore {
 
     /// For each variant of the run.
     pub async fn advice(&self, spec: &RunSpec) -> Vec<Histories> {
-        let wanted: Vec<_> = spec.variants.iter().map(|it| (it.name.clone(), it.kind)).collect();
+        let wanted: Vec<_> =
+            spec.variants.iter().map(|it| (suite_name(&spec.project, &it.name), it.kind)).collect();
         let store = self.clone();
         let read = async move {
-            store.settle().await;
+            // A run that follows another at once should learn from it.
+            let _ = timeout(PATIENCE / 6, store.settle()).await;
             spawn_blocking(move || {
                 let Some(database) = Database::open(&store.path)? else { return Ok(Vec::new()) };
                 wanted.iter().map(|(suite, kind)| database.read(suite, *kind)).collect()
@@ -65,16 +67,23 @@ impl HistoryStore {
     }
 
     /// Returns the work of learning from a run that has ended. From now on, it is waited for.
-    pub fn record(&self, run: RunId, mut log: LogReader) -> impl FnOnce() + Send + use<> {
+    /// The work reads the whole log, so it also hands the run's verdict to a function.
+    pub fn record<F: FnOnce(RunStatus)>(
+        &self,
+        run: RunId,
+        project: String,
+        mut log: LogReader,
+    ) -> impl FnOnce(F) + Send + use<F> {
         let (store, guard) = (self.clone(), self.recording.subscribe());
-        move || {
+        move |judged| {
             let _guard = guard;
             let mut observer = Observer::default();
             while let Ok(Some(batch)) = log.read_written() {
                 let events = Vec::<Option<Event>>::from_wire(batch).unwrap_or_default();
                 events.iter().flatten().for_each(|event| observer.observe(event));
             }
-            let suites = observer.finish();
+            judged(observer.verdict(run));
+            let suites = observer.finish(&project);
             if suites.is_empty() {
                 return;
             }

@@ -6,8 +6,13 @@ use std::time::Duration;
 
 use chipherd_model::{
     Activity, CaseId, CaseKind, DeviceKind, Event, FileId, Need, Outcome, ProcessId, RunEvent,
-    RunState, VariantEvent, VariantId, VariantState,
+    RunId, RunState, RunStatus, VariantEvent, VariantId, VariantState,
 };
+
+/// Empty for the only variant of a run on its own coordinator.
+pub fn suite_name(project: &str, variant: &str) -> String {
+    format!("{project} {variant}").trim().to_owned()
+}
 
 pub struct SuiteSeen {
     pub name: String,
@@ -71,11 +76,25 @@ impl Observer {
         }
     }
 
-    pub fn finish(self) -> Vec<SuiteSeen> {
+    pub fn verdict(&self, id: RunId) -> RunStatus {
+        let total = |count: fn(&VariantState) -> usize| {
+            self.state.variants.iter().map(count).sum::<usize>() as u64
+        };
+        RunStatus {
+            id,
+            cases: total(VariantState::expected_results),
+            settled: total(VariantState::settled),
+            failed: total(|it| it.count(Outcome::Failed) + it.count(Outcome::Error)),
+            exit_code: Some(self.state.verdict().exit_code()),
+            ..RunStatus::default()
+        }
+    }
+
+    pub fn finish(self, project: &str) -> Vec<SuiteSeen> {
         let suites = self.variants.iter().filter_map(|(id, timings)| {
             let variant = self.state.variant(*id).filter(|it| !it.settings.collect_only)?;
             Some(SuiteSeen {
-                name: variant.heading.name.clone(),
+                name: suite_name(project, &variant.heading.name),
                 kind: variant.kind?,
                 selection: variant.settings.selection.clone(),
                 is_complete: variant.stop.is_none(),

@@ -3,6 +3,7 @@
 //! Most pairs have the same fields under the same names, and [`same_fields!`] converts those field
 //! by field. It names every field of both, so that adding one to either side fails to compile.
 
+mod pool;
 mod runs;
 mod types;
 mod workers;
@@ -10,7 +11,7 @@ mod workers;
 use std::sync::Arc;
 use std::time::Duration;
 
-use chipherd_model::{AttemptId, CaseId, FileId, ProcessId, RunId, VariantId, WorkerId};
+use chipherd_model::{AttemptId, CaseId, Digest, FileId, ProcessId, RunId, VariantId, WorkerId};
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 #[error("a message has no {0}, or one that this release of chipherd does not know")]
@@ -103,6 +104,9 @@ numbers!(VariantId(u32), ProcessId(u32), FileId(u32), CaseId(u32));
 both_ways!(u8, u32, |code| code.into(), |code| code
     .try_into()
     .map_err(|_| WireError("exit code"))?);
+both_ways!(Digest, Vec<u8>, |digest| digest.0.into(), |bytes| Digest(
+    bytes.try_into().map_err(|_| WireError("hash"))?
+));
 both_ways!(Arc<str>, String, |text| text.to_string(), |text| text.into());
 both_ways!(Duration, u64, |time| time.as_micros().try_into().unwrap_or(u64::MAX), |micros| {
     Duration::from_micros(micros)

@@ -11,8 +11,8 @@ same_values! {
 }
 
 same_fields! {
-    RunSpec { variants, min_workers, worker_wait, run_timeout }
-    VariantSpec { name, kind, pytest, policy, likely_files }
+    RunSpec { variants, min_workers, worker_wait, run_timeout, priority, group, project, submitter }
+    VariantSpec { name, kind, pytest, policy, likely_files, labels }
     LikelyFile { key, seems_small }
     Policy { retries, fail_on_flaky, escalate_skips, isolate_files }
     VariantHeading { name, policy }
@@ -85,6 +85,9 @@ impl ToWire<What> for VariantEvent {
             Self::Attempted(attempt) => What::Attempted(attempt.to_wire()),
             Self::Replaced(case) => What::Replaced(case.0),
             Self::Quarantined(quarantine) => What::Quarantined(quarantine.to_wire()),
+            Self::Artifacts(worker, files) => {
+                What::Artifacts(v1::Artifacts { worker: worker.0, files: files.to_wire() })
+            }
             Self::Notice(text) => What::Notice(text),
             Self::Output(text) => What::Output(text),
             Self::Stopped(stop) => What::Stopped(stop.to_wire()),
@@ -126,6 +129,7 @@ impl FromWire<v1::Event> for Option<model::Event> {
             What::Attempted(attempt) => VariantEvent::Attempted(from(attempt)?),
             What::Replaced(case) => VariantEvent::Replaced(from(case)?),
             What::Quarantined(quarantine) => VariantEvent::Quarantined(from(quarantine)?),
+            What::Artifacts(it) => VariantEvent::Artifacts(from(it.worker)?, from(it.files)?),
             What::Notice(text) => VariantEvent::Notice(text),
             What::Output(text) => VariantEvent::Output(text),
             What::Stopped(stop) => VariantEvent::Stopped(from(stop)?),

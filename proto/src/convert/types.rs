@@ -19,9 +19,11 @@ same_fields! {
     ProcessRef { run, variant, process }
     Need { devices, memory_bytes, hosts }
     Device { kind, index, model, memory_bytes, id }
-    Offer { name, devices, per_device, cpu_slots, notes }
+    Offer { name, devices, per_device, cpu_slots, notes, labels, takes_trees, knows_pools }
     Lease { devices, shares }
-    PytestSpec { python, workspace, args, env, collect, backend, seed, limits, compile_cache }
+    PytestSpec { python, workspace, args, env, collect, backend, seed, limits, compile_cache, tree }
+    SentTree { manifest, origin, folder, artifacts }
+    Artifact { path, digest }
     Limits { timeout, startup_timeout, memory_bytes }
     Settings {
         maxfail, max_processes, collect_only, whole_because, verbosity,

@@ -35,6 +35,8 @@ both_ways!(
         Order::Proceed => command::Order::Proceed(Empty {}),
         Order::Finish => command::Order::Finish(Empty {}),
         Order::Abort => command::Order::Abort(Empty {}),
+        Order::ForgetRun => command::Order::ForgetRun(Empty {}),
+        Order::RestoreDevice(device) => command::Order::RestoreDevice(device),
     },
     |order| match order {
         command::Order::Start(start) => Order::Start(from(*start)?),
@@ -47,6 +49,8 @@ both_ways!(
         command::Order::Proceed(_) => Order::Proceed,
         command::Order::Finish(_) => Order::Finish,
         command::Order::Abort(_) => Order::Abort,
+        command::Order::ForgetRun(_) => Order::ForgetRun,
+        command::Order::RestoreDevice(device) => Order::RestoreDevice(device),
     }
 );
 required!(Order, command::Order);
@@ -75,6 +79,8 @@ both_ways!(
         News::Retiring(why) => process_update::News::Retiring(why),
         News::Notice(text) => process_update::News::Notice(text),
         News::Output(text) => process_update::News::Output(text),
+        News::Artifacts(files) =>
+            process_update::News::Artifacts(v1::Artifacts { worker: 0, files: files.to_wire() }),
         News::Ended(end) => process_update::News::Ended(end.to_wire()),
     },
     |news| match news {
@@ -95,6 +101,7 @@ both_ways!(
         process_update::News::Retiring(why) => News::Retiring(why),
         process_update::News::Notice(text) => News::Notice(text),
         process_update::News::Output(text) => News::Output(text),
+        process_update::News::Artifacts(it) => News::Artifacts(from(it.files)?),
         process_update::News::Ended(end) => News::Ended(from(end)?),
     }
 );
@@ -134,6 +141,7 @@ both_ways!(
                     news: news.to_wire(),
                 })
             }
+            Update::Draining => update::About::Draining(Empty {}),
             Update::Device(device, trouble) => {
                 update::About::Device(v1::DeviceUpdate { device, trouble: trouble.to_wire() })
             }
@@ -141,6 +149,7 @@ both_ways!(
     },
     |update| match update.about.ok_or(WireError("Update"))? {
         update::About::Process(it) => Update::Process(from(it.from)?, from(it.news)?),
+        update::About::Draining(_) => Update::Draining,
         update::About::Device(it) => Update::Device(it.device, from(it.trouble)?),
     }
 );

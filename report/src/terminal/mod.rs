@@ -7,7 +7,7 @@ mod progress;
 mod result;
 mod screen;
 mod summary;
-mod words;
+pub(crate) mod words;
 
 use std::path::PathBuf;
 

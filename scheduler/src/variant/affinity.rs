@@ -4,13 +4,14 @@ use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 use chipherd_model::{FileId, Need, ProcessId};
+use serde::{Deserialize, Serialize};
 
 use super::Variant;
 use super::process::{Process, Purpose, State};
 use super::queue::{Job, Role, Task};
 use crate::context::Context;
 
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct Affinities {
     /// Tests of different needs cannot share a process, so each need has its own.
     owners: HashMap<(Need, Arc<str>), ProcessId>,

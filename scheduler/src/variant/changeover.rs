@@ -42,7 +42,7 @@ impl Variant {
         places.sort_by_key(|(worker, _)| drain_times.get(worker));
         if places
             .into_iter()
-            .any(|place| self.claim(cx, need, place, Evict::Anybody, &paused).is_some())
+            .any(|place| self.claim(cx, need, place, Evict::Own, &paused).is_some())
         {
             self.cleared_for.insert(need);
         }

@@ -50,6 +50,14 @@ impl Variant {
                         None => return self.leave_idle(cx, id),
                     }
                 }
+                (None, _)
+                    if may_go_on
+                        && process.has_its_turn(cx.now)
+                        && let Some(job) =
+                            self.queues.pop(|need| process.serves(need, largest)) =>
+                {
+                    job
+                }
                 (None, _) => return self.seal_fate(cx, id, Fate::ToldToFinish),
             };
             let owner = self.owner_of(&job, id);

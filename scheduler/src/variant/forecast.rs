@@ -4,6 +4,7 @@
 use std::time::Duration;
 
 use chipherd_model::{CaseId, FileHistory, FileId, History, Need, test_key};
+use serde::{Deserialize, Serialize};
 
 use super::Variant;
 use super::ledger::File;
@@ -12,7 +13,7 @@ use super::steal::MOVE_COST;
 /// Until a process has shown how long it takes.
 const USUAL_STARTUP: Duration = Duration::from_secs(1);
 
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct Forecast {
     /// Of the files that have not been listed.
     history: History,

@@ -9,6 +9,7 @@ use std::collections::BTreeMap;
 use chipherd_model::{
     CaseId, DeviceKind, Grant, Outcome, Quarantine, Trouble, VariantEvent, WorkerId,
 };
+use serde::{Deserialize, Serialize};
 
 use super::Variant;
 use super::process::Fate;
@@ -35,10 +36,10 @@ fn only_spot(grant: &Grant) -> Option<Spot> {
     all.next().filter(|_| all.next().is_none())
 }
 
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct Records(BTreeMap<Spot, Record>);
 
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 struct Record {
     /// Every test that has failed on the device, with the job that would run it again.
     failures: BTreeMap<CaseId, Failure>,
@@ -51,6 +52,7 @@ struct Record {
     is_paused: bool,
 }
 
+#[derive(Serialize, Deserialize)]
 struct Failure {
     retry: Job,
     times: u32,

@@ -8,17 +8,18 @@ use std::time::Duration;
 use chipherd_model::{
     CaseId, FileHistory, FileId, FoundTest, ListedFile, Need, Problem, ProcessId, text,
 };
+use serde::{Deserialize, Serialize};
 
 use super::health::Spot;
 
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct Ledger {
     files: Vec<File>,
     file_keys: HashSet<Arc<str>>,
     cases: Vec<CaseRecord>,
 }
 
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct File {
     pub listed: ListedFile,
     /// Every test that any process has seen in the file.
@@ -59,7 +60,7 @@ pub struct File {
     pub tests_timed: u32,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Pass {
     Wanted,
     Done,
@@ -67,13 +68,14 @@ pub enum Pass {
     WantedAgain,
 }
 
+#[derive(Serialize, Deserialize)]
 pub struct Entry {
     pub id: Arc<str>,
     pub claim: EntryClaim,
     pub skip_reason: Option<Arc<str>>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum EntryClaim {
     /// Not part of the run: the lease that it asks for does not have this test.
     None,
@@ -82,7 +84,7 @@ pub enum EntryClaim {
     Admitted,
 }
 
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct CaseRecord {
     /// Its place in its file's entries.
     pub entry: usize,
@@ -99,7 +101,7 @@ pub struct CaseRecord {
 }
 
 /// Where each of a file's entries is in one process's collection of that file.
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct Positions(Vec<Option<u32>>);
 
 impl Positions {
@@ -127,6 +129,11 @@ impl Ledger {
             .iter()
             .flat_map(|file| &file.entries)
             .any(|entry| entry.claim == EntryClaim::Admitted)
+    }
+
+    /// How many cases there are, and how many are settled.
+    pub fn progress(&self) -> (usize, usize) {
+        (self.cases.len(), self.cases.iter().filter(|case| case.settled).count())
     }
 
     pub fn name(&self, file: FileId, case: CaseId) -> String {
@@ -181,6 +188,11 @@ impl File {
         entries
             .filter(|(index, entry)| entry.claim == EntryClaim::Admitted && is_absent(*index))
             .count()
+    }
+
+    /// Whether its imports have given more IDs between them than any one has.
+    pub fn has_shown_other_ids(&self) -> bool {
+        self.entries.len() > self.census.values().map(|(most, _)| most).sum()
     }
 
     pub fn wants(&self, need: Need) -> bool {

@@ -35,7 +35,7 @@ impl Variant {
     pub fn worker_lost(&mut self, cx: &mut Context, worker: WorkerId, why: &str) {
         let Some(site) = self.sites.get(worker) else { return };
         let what = format!("worker {} {why}", site.offer.name);
-        if self.is_active() {
+        if self.is_active() && site.drains_since.is_none() {
             self.emit(cx, VariantEvent::Notice(format!("{what}; its tests will run elsewhere")));
         }
         let there = self.processes.iter().filter(|(_, process)| process.is_on(worker));

@@ -22,6 +22,7 @@ mod sites;
 mod solo;
 mod startup;
 mod steal;
+mod turns;
 mod watch;
 
 use std::collections::{BTreeMap, BTreeSet, HashSet, VecDeque};
@@ -32,6 +33,7 @@ use chipherd_model::{
     DeviceKind, Event, FileId, Histories, Need, News, ProcessId, Report, RunEvent, RunId, RunSpec,
     Settings, Stop, SuiteStatus, VariantEvent, VariantId, VariantSpec, WorkerId,
 };
+use serde::{Deserialize, Serialize};
 
 use self::affinity::Affinities;
 use self::forecast::Forecast;
@@ -49,6 +51,7 @@ const BALANCE_REST_PER_PROCESS: Duration = Duration::from_micros(20);
 /// While every process has work and more is queued, there is seldom anything to change.
 const SATURATED_SLOWDOWN: u32 = 10;
 
+#[derive(Serialize, Deserialize)]
 pub struct Variant {
     run: RunId,
     id: VariantId,
@@ -95,6 +98,9 @@ pub struct Variant {
     invitations: VecDeque<(FileId, Need)>,
     /// Needs for which a busy worker has been cleared. Once each, so that leases don't flap.
     cleared_for: BTreeSet<Need>,
+    turns: turns::Turns,
+    /// The workers that have been told to start a process in its tree.
+    checkouts: BTreeSet<WorkerId>,
     processes_made: u32,
     attempts_made: u64,
     /// How long the latest process took to be ready.
@@ -106,7 +112,7 @@ pub struct Variant {
     fleet_epoch: u64,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 enum Phase {
     /// Waiting for the expected workers.
     Gathering,
@@ -161,6 +167,8 @@ impl Variant {
             affinities: Affinities::default(),
             invitations: VecDeque::new(),
             cleared_for: BTreeSet::new(),
+            turns: turns::Turns::default(),
+            checkouts: BTreeSet::new(),
             processes_made: 0,
             attempts_made: 0,
             startup: Duration::ZERO,
@@ -191,6 +199,7 @@ impl Variant {
             News::Stop(stop) => self.stopped_by(cx, id, stop),
             News::Notice(text) => self.notice(cx, text),
             News::Output(text) => self.emit(cx, VariantEvent::Output(text)),
+            News::Artifacts(files) => self.emit(cx, VariantEvent::Artifacts(worker, files)),
             News::Ended(end) => self.process_ended(cx, id, end),
         }
     }
@@ -224,6 +233,8 @@ impl Variant {
         self.dispatch_woken(cx);
         self.provision(cx, &helpers_wanted);
         self.launch_claimed(cx);
+        self.give_way(cx);
+        self.watch_the_wait(cx);
         self.name_slow_work(cx);
         self.wind_down(cx);
         (self.last_balance, self.fleet_epoch) = (cx.now, cx.fleet.epoch());
@@ -251,6 +262,10 @@ impl Variant {
 
     pub fn has_ended(&self) -> bool {
         self.phase == Phase::Ended
+    }
+
+    pub fn into_checkouts(self) -> BTreeSet<WorkerId> {
+        self.checkouts
     }
 
     fn is_active(&self) -> bool {

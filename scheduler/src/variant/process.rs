@@ -8,6 +8,7 @@ use chipherd_model::{
     Activity, AttemptId, CaseId, Command, FileId, Findings, Grant, Need, Order, ProcessId,
     ProcessRef, VariantEvent, WorkerId, text,
 };
+use serde::{Deserialize, Serialize};
 
 use super::Variant;
 use super::ledger::Positions;
@@ -17,6 +18,7 @@ use crate::context::Context;
 use crate::fleet::Status;
 use crate::shape::{Capacity, Shape};
 
+#[derive(Serialize, Deserialize)]
 pub struct Process {
     pub grant: Arc<Grant>,
     pub capacity: Capacity,
@@ -40,10 +42,16 @@ pub struct Process {
     pub owns_a_key: bool,
     /// Whether it has finished any import or test.
     pub made_progress: bool,
+    pub has_run_a_test: bool,
+    /// Whether another variant waits for its devices.
+    pub is_preempted: bool,
+    /// Until then it may work on all the same, so that its start-up was not for nothing.
+    pub turn_ends: Duration,
     /// Whether it has looked for work in its present state, and there was none.
     pub found_no_work: bool,
 }
 
+#[derive(Serialize, Deserialize)]
 pub enum State {
     /// Its lease is claimed, and the processes that were on those devices have not all gone.
     Claimed,
@@ -59,12 +67,14 @@ pub enum State {
     AwaitingRecall,
 }
 
+#[derive(Serialize, Deserialize)]
 pub enum Purpose {
     Job(Job),
     /// To take over tests from a process that is running this file.
     Help(FileId),
 }
 
+#[derive(Serialize, Deserialize)]
 pub struct Running {
     /// What the shard came from, emptied of its tests.
     pub job: Job,
@@ -75,7 +85,7 @@ pub struct Running {
     pub next_attempt: AttemptId,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Fate {
     Stays,
     /// Takes no new work, and is told to finish once its backlog is done.
@@ -117,6 +127,10 @@ impl Process {
 
     pub fn is_on_its_way(&self) -> bool {
         matches!(self.state, State::Claimed | State::Starting | State::Listing)
+    }
+
+    pub fn has_its_turn(&self, now: Duration) -> bool {
+        self.is_preempted && self.takes_orders() && now < self.turn_ends
     }
 
     pub fn takes_orders(&self) -> bool {

@@ -1,6 +1,7 @@
 //! Decides which processes to start, and where.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
+use std::time::Duration;
 
 use chipherd_model::{Command, Need, Order, Placement, ProcessId, Start, VariantEvent, WorkerId};
 
@@ -15,10 +16,16 @@ use crate::shape::Shape;
 impl Variant {
     /// Claims leases for the queued work that no process is on its way to.
     pub(super) fn provision(&mut self, cx: &mut Context, helpers: &BTreeMap<Need, usize>) {
+        self.turns.unmet.clear();
         if self.phase == Phase::Listing {
             // Waiting for the list would put a second start-up before every run.
             let wanted = self.first_processes().saturating_sub(self.processes.len());
-            return self.add_processes(cx, Need::ONE_DEVICE, wanted);
+            self.add_processes(cx, Need::ONE_DEVICE, wanted);
+            // Nobody is pressed off their devices for more than the list, which may be short.
+            return self
+                .turns
+                .unmet
+                .extend(self.processes.is_empty().then_some((Need::ONE_DEVICE, 1)));
         }
         if !self.hands_out_work() {
             return;
@@ -29,8 +36,14 @@ impl Variant {
         for need in needs.into_iter().rev() {
             let wanted = self.queues.len(need) + helpers.get(&need).unwrap_or(&0);
             let coming = self.serving(need).filter(|p| p.is_on_its_way() && p.backlog.is_empty());
-            self.add_processes(cx, need, wanted.saturating_sub(coming.count()));
+            let unmet = self.add_processes(cx, need, wanted.saturating_sub(coming.count()));
+            self.turns.unmet.extend((unmet > 0).then_some((need, unmet)));
             self.change_over_early(cx, need);
+        }
+        // A process of that need will make way for the job as soon as it is ready.
+        let solo = self.queues.solo.front().map(|job| job.need);
+        if let Some(need) = solo.filter(|need| self.serving(*need).next().is_none()) {
+            self.turns.unmet.entry(need).or_insert(1);
         }
     }
 
@@ -52,12 +65,12 @@ impl Variant {
         self.processes.values().filter(move |p| p.fate == Fate::Stays && p.serves(need, largest))
     }
 
-    /// Goes round the workers, so that the processes spread.
-    fn add_processes(&mut self, cx: &mut Context, need: Need, mut wanted: usize) {
+    /// Goes round the workers, so that the processes spread. Returns how many found no room.
+    fn add_processes(&mut self, cx: &mut Context, need: Need, mut wanted: usize) -> usize {
         let paused = self.health.paused();
         for evict in [Evict::Nobody, Evict::IdleOthers] {
             if wanted == 0 {
-                return;
+                break;
             }
             let mut workers: VecDeque<_> = self.sites.able(need).collect();
             while wanted > 0
@@ -69,6 +82,7 @@ impl Variant {
                 }
             }
         }
+        wanted
     }
 
     pub(super) fn claim(
@@ -81,7 +95,7 @@ impl Variant {
     ) -> Option<ProcessId> {
         if self.process_limit().is_some_and(|limit| self.processes.len() >= limit) {
             // An idle process gives up its place under the limit as it would its devices.
-            let spare = self.idle.first().copied().filter(|_| evict != Evict::Nobody);
+            let spare = self.idle.first().copied().filter(|_| !matches!(evict, Evict::Nobody));
             spare.into_iter().for_each(|id| self.evict(cx, id));
             return None;
         }
@@ -111,6 +125,9 @@ impl Variant {
             came_for: None,
             owns_a_key: false,
             made_progress: false,
+            has_run_a_test: false,
+            is_preempted: false,
+            turn_ends: Duration::MAX,
             found_no_work: false,
         };
         self.processes.insert(id, process);
@@ -149,6 +166,7 @@ impl Variant {
             } else if grant.iter().all(|own| cx.fleet.has_room(own.worker, &own.lease)) {
                 self.set_state(cx, id, State::Starting);
                 for Placement { worker, lease } in grant.iter().cloned() {
+                    self.checkouts.extend(self.spec.pytest.tree.as_ref().map(|_| worker));
                     let order = Order::Start(Start {
                         pytest: self.spec.pytest.clone(),
                         kind: self.kind,

@@ -6,11 +6,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use chipherd_model::{CaseId, FileId, Need, WorkerId};
+use serde::{Deserialize, Serialize};
 
 use super::Variant;
 use super::health::Spot;
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Job {
     pub file: FileId,
     pub need: Need,
@@ -20,7 +21,7 @@ pub struct Job {
     pub not_on: Vec<WorkerId>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Role {
     Usual,
     /// One test that has failed: in a fresh process, on another device if there is one.
@@ -29,7 +30,7 @@ pub enum Role {
     Probe(Spot),
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Task {
     /// Collect the file under this need's lease, and admit the tests that belong there.
     Pass,
@@ -37,7 +38,7 @@ pub enum Task {
 }
 
 /// Tests of one file and one need, in their order.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Shard {
     pub tests: VecDeque<CaseId>,
     pub batch: u32,
@@ -73,7 +74,7 @@ impl Job {
 }
 
 /// Lower goes first, and equals in the order in which they came.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 enum Priority {
     /// Tests that are known, and imports that cost nothing.
     AtOnce,
@@ -85,7 +86,7 @@ enum Priority {
     Longest(Reverse<Duration>),
 }
 
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct Queues {
     /// Never holds an empty queue.
     shared: BTreeMap<Need, BTreeMap<(Priority, u64), Job>>,

@@ -38,7 +38,7 @@ impl Variant {
         running.next_attempt.0 += 1;
         running.expected = running.expected.saturating_sub(self.ledger[case].expected);
         let (job, grant) = (running.job.clone(), process.grant.clone());
-        (process.since, process.made_progress) = (cx.now, true);
+        (process.since, process.made_progress, process.has_run_a_test) = (cx.now, true, true);
         let file = &mut self.ledger[job.file];
         file.test_time = file.test_time.saturating_add(report.duration);
         file.tests_timed += 1;

@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use chipherd_model::{DeviceKind, Devices, Lease, Need, Offer, Trouble, WorkerId};
+use chipherd_model::{DeviceKind, Devices, Lease, Need, Offer, Trouble, WorkerId, text};
+use serde::{Deserialize, Serialize};
 
 use super::health::Spot;
 use crate::shape::{Capacity, Shape};
@@ -14,7 +15,7 @@ const MAX_FAILED_STARTS: u8 = 2;
 /// The most workers that one message lists.
 const MAX_NAMED: usize = 5;
 
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct Sites {
     sites: BTreeMap<WorkerId, Site>,
     /// The most devices that one of them has had. It never falls, so that losing the large hosts
@@ -25,6 +26,7 @@ pub struct Sites {
     lost: Vec<(Duration, Capacity, String)>,
 }
 
+#[derive(Serialize, Deserialize)]
 pub struct Site {
     pub offer: Arc<Offer>,
     pub capacity: Capacity,
@@ -32,13 +34,14 @@ pub struct Site {
     pub proven: bool,
     /// Why the latest start failed.
     pub start_failure: Option<String>,
+    pub drains_since: Option<Duration>,
     failed_starts: BTreeMap<Suspect, u8>,
     /// With the time at which each began.
     troubles: BTreeMap<u32, (Trouble, Duration)>,
 }
 
 /// What a failed start is held against.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 enum Suspect {
     Device(u32),
     Shape(Shape),
@@ -48,7 +51,7 @@ impl Suspect {
     fn of(lease: &Lease) -> Self {
         match lease.devices[..] {
             [device] => Self::Device(device),
-            _ => Self::Shape(Shape { devices: lease.devices.len() as u32, shares: lease.shares }),
+            _ => Self::Shape(Shape::of(lease)),
         }
     }
 }
@@ -77,6 +80,10 @@ impl Site {
         !self.proven && self.start_failure.is_some()
     }
 
+    fn takes_work(&self) -> bool {
+        !self.is_unusable() && self.drains_since.is_none()
+    }
+
     fn has_given_up(&self, suspect: Suspect) -> bool {
         self.failed_starts.get(&suspect).is_some_and(|count| *count >= MAX_FAILED_STARTS)
     }
@@ -87,7 +94,7 @@ impl Site {
 
     pub fn allows(&self, lease: &Lease) -> bool {
         let has_devices = lease.devices.iter().all(|device| self.can_use(*device));
-        has_devices && !self.is_unusable() && !self.has_given_up(Suspect::of(lease))
+        has_devices && self.takes_work() && !self.has_given_up(Suspect::of(lease))
     }
 
     /// The devices that cannot be used, and those of this worker that should not be.
@@ -102,7 +109,7 @@ impl Site {
         let usable = (0..self.capacity.devices).filter(|device| self.can_use(*device)).count();
         let possible =
             shape.devices as usize <= usable && !self.has_given_up(Suspect::Shape(shape));
-        (possible && !self.is_unusable()).then_some(shape)
+        (possible && self.takes_work()).then_some(shape)
     }
 }
 
@@ -112,8 +119,15 @@ impl Sites {
         let Some(capacity) = Capacity::of(offer, kind) else { return false };
         self.largest = self.largest.max(capacity.devices);
         let (offer, (failed_starts, troubles)) = (offer.clone(), Default::default());
-        let site =
-            Site { offer, capacity, proven: false, start_failure: None, failed_starts, troubles };
+        let site = Site {
+            offer,
+            capacity,
+            proven: false,
+            start_failure: None,
+            drains_since: None,
+            failed_starts,
+            troubles,
+        };
         self.slots = self.slots.saturating_add(site.slots());
         self.sites.insert(worker, site);
         true
@@ -152,7 +166,11 @@ impl Sites {
     pub fn short_since(&self) -> Option<Duration> {
         let troubles = self.all().flat_map(|site| site.troubles.values());
         let busy = troubles.filter(|(trouble, _)| matches!(trouble, Trouble::Busy(_)));
-        busy.map(|(_, since)| *since).chain(self.lost.iter().map(|(since, ..)| *since)).max()
+        let (lost, draining) = (
+            self.lost.iter().map(|(since, ..)| *since),
+            self.all().filter_map(|site| site.drains_since),
+        );
+        busy.map(|(_, since)| *since).chain(lost).chain(draining).max()
     }
 
     pub fn get(&self, worker: WorkerId) -> Option<&Site> {
@@ -228,7 +246,14 @@ impl Sites {
                 },
             )
         });
-        first_few(troubles.chain(self.lost.iter().map(|(.., what)| what.clone())).collect())
+        let draining = self.all().filter(|site| site.drains_since.is_some());
+        let draining = draining.map(|site| format!("worker {} is draining", site.offer.name));
+        first_few(
+            troubles
+                .chain(draining)
+                .chain(self.lost.iter().map(|(.., what)| what.clone()))
+                .collect(),
+        )
     }
 
     /// Why nobody can meet a need, naming what there is.
@@ -250,9 +275,21 @@ impl Sites {
 pub fn describe_offers<'a>(offers: impl Iterator<Item = &'a Arc<Offer>>) -> String {
     let mut offers: Vec<_> = offers.collect();
     offers.sort_by_key(|offer| std::cmp::Reverse(offer.devices.len()));
-    let each =
-        offers.iter().map(|offer| format!("{} has {}", offer.name, offer.describe_devices()));
+    let each = offers.iter().map(|offer| {
+        format!(
+            "{} has {}{}",
+            offer.name,
+            offer.describe_devices(),
+            describe_labels(" and ", &offer.labels)
+        )
+    });
     first_few(each.collect())
+}
+
+/// With the words before them, if there are any.
+pub fn describe_labels(before: &str, labels: &[(String, String)]) -> String {
+    let each = text::join(labels.iter().map(|(key, value)| format!("{key}={value}")), ", ");
+    if labels.is_empty() { each } else { format!("{before}{each}") }
 }
 
 fn first_few(mut items: Vec<String>) -> String {

@@ -1,15 +1,16 @@
 //! From a submitted variant to its list of files.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use chipherd_model::{
-    DeviceKind, Grant, ListedFile, Need, Order, ProcessId, Ready, Stop, StopCause, TestFile,
+    DeviceKind, Grant, ListedFile, Need, Offer, Order, ProcessId, Ready, Stop, StopCause, TestFile,
     VariantEvent, WorkerId, text,
 };
 
 use super::forecast::Forecast;
 use super::process::State;
-use super::sites::describe_offers;
+use super::sites::{describe_labels, describe_offers};
 use super::{Phase, Variant};
 use crate::context::Context;
 use crate::shape::Capacity;
@@ -23,10 +24,16 @@ impl Variant {
     /// Fixes the variant's kind, once the expected workers are there.
     pub(super) fn gather(&mut self, cx: &mut Context) {
         let offers = || cx.fleet.offers().map(|(_, offer)| offer);
-        let suits = |offer| self.spec.kind.is_none_or(|kind| Capacity::of(offer, kind).is_some());
-        let joined = offers().filter(|offer| suits(offer)).count();
+        let suitable = || {
+            let open = cx.fleet.offers().filter(|(id, _)| !cx.fleet.is_draining(*id));
+            open.map(|(_, offer)| offer).filter(|offer| {
+                offer.has_labels(&self.spec.labels)
+                    && self.spec.kind.is_none_or(|kind| Capacity::of(offer, kind).is_some())
+            })
+        };
+        let joined = suitable().count();
         if joined >= self.min_workers {
-            let best = offers().map(|offer| offer.kind()).max().unwrap_or(DeviceKind::Cpu);
+            let best = suitable().map(|offer| offer.kind()).max().unwrap_or(DeviceKind::Cpu);
             self.kind = self.spec.kind.unwrap_or(best);
             let history = std::mem::take(&mut self.histories).remove(&self.kind);
             self.forecast = Forecast::new(history.unwrap_or_default());
@@ -40,7 +47,9 @@ impl Variant {
             return;
         }
         let with_kind = self.spec.kind.map(|kind| format!(" with a {}", kind.noun()));
-        let wanted = text::count(self.min_workers, "worker") + &with_kind.unwrap_or_default();
+        let wanted = text::count(self.min_workers, "worker")
+            + &with_kind.unwrap_or_default()
+            + &describe_labels(" labelled ", &self.spec.labels);
         let patience = self.worker_wait.max(LEAST_WAIT);
         let limit = patience.as_secs_f64();
         if waited < patience {
@@ -56,11 +65,25 @@ impl Variant {
     }
 
     pub fn worker_joined(&mut self, cx: &mut Context, worker: WorkerId) {
-        let Some(offer) = cx.fleet.offer(worker).filter(|_| self.is_active()).cloned() else {
+        let is_wanted =
+            |offer: &&Arc<Offer>| self.is_active() && offer.has_labels(&self.spec.labels);
+        let Some(offer) = cx.fleet.offer(worker).filter(is_wanted).cloned() else {
             return;
         };
         if self.sites.add(worker, &offer, self.kind) {
+            if self.spec.pytest.tree.is_some() && !offer.takes_trees {
+                self.notice(
+                    cx,
+                    format!(
+                        "{} runs its own copy of the suite, and not the tree that was sent",
+                        offer.name
+                    ),
+                );
+            }
             self.emit(cx, VariantEvent::WorkerJoined(worker, offer));
+            if cx.fleet.is_draining(worker) {
+                self.worker_drains(cx, worker, true);
+            }
             for (device, trouble) in cx.fleet.troubles(worker) {
                 self.device_changed(cx, (worker, device), Some(&trouble));
             }
@@ -105,6 +128,8 @@ impl Variant {
         if is_first_here {
             self.report_start_failures(cx);
         }
+        let turn_ends = cx.now + self.length_of_turn();
+        self.processes.entry(id).and_modify(|process| process.turn_ends = turn_ends);
         self.set_state(cx, id, State::Idle);
         self.list_if_new(cx, id);
     }

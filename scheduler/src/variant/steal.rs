@@ -92,6 +92,10 @@ impl Variant {
         wanted
     }
 
+    pub(super) fn spare_time(&self, cx: &Context, process: &Process) -> Option<Duration> {
+        self.spare(cx, process).map(|spare| spare.time)
+    }
+
     /// The time is for each process that is on its way to share them.
     fn spare<'a>(&self, cx: &Context, process: &'a Process) -> Option<Spare<'a>> {
         let is_open = process.recall_for.is_none()

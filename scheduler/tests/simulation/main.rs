@@ -5,6 +5,7 @@
 mod checks;
 mod process;
 mod scenario;
+mod sharing;
 mod speed;
 mod world;
 
@@ -60,6 +61,19 @@ fn an_idle_process_is_never_left_looking_busy() {
 #[test]
 fn escalation_does_not_admit_a_random_id_a_second_time() {
     checks::always(&world::World::run(Scenario::stormy(75346)));
+}
+
+/// What a coordinator's journal rests on. Each copy's hash tables have another order, too.
+#[test]
+fn a_scheduler_that_is_saved_and_restored_decides_the_same() {
+    for seed in seeds().take(300) {
+        let restarted =
+            world::World::run(Scenario { restart_every: Some(40), ..Scenario::stormy(seed) });
+        assert!(
+            restarted.outputs == world::World::run(Scenario::stormy(seed)).outputs,
+            "seed {seed}"
+        );
+    }
 }
 
 #[test]

@@ -11,16 +11,19 @@ pub struct Scenario {
     pub rng: SmallRng,
     /// Each with the time at which it joins.
     pub hosts: Vec<(Duration, Offer)>,
-    /// One run each, all submitted at the start.
+    /// One run each.
     pub suites: Vec<Suite>,
     pub mishaps: Vec<(Duration, Mishap)>,
     /// The chance that a process fails to start.
     pub bad_starts: f64,
     /// A device of the first host on which every test fails.
     pub bad_device: Option<u32>,
+    /// After this many steps, the scheduler is replaced by a saved copy.
+    pub restart_every: Option<u64>,
 }
 
 pub struct Suite {
+    pub submitted: Duration,
     pub files: Vec<File>,
     pub settings: Settings,
     pub spec: RunSpec,
@@ -79,6 +82,8 @@ pub enum Mishap {
     },
     FreeDevice(usize),
     FaultyDevice(usize),
+    /// An operator drains the host or, if not, restores it.
+    Drain(usize, bool),
     Cancel,
 }
 
@@ -94,7 +99,7 @@ fn host(name: usize, kind: DeviceKind, count: u32, per_device: u32) -> Offer {
     let device =
         |index| Device { kind, index, model: "m".into(), memory_bytes: 8 << 30, id: String::new() };
     let devices = (0..count).filter(|_| kind != DeviceKind::Cpu).map(device).collect();
-    Offer { name: format!("host{name}"), devices, per_device, cpu_slots: 2, notes: Vec::new() }
+    Offer { name: format!("host{name}"), devices, per_device, cpu_slots: 2, ..Offer::default() }
 }
 
 fn spec(min_workers: usize) -> RunSpec {
@@ -103,7 +108,7 @@ fn spec(min_workers: usize) -> RunSpec {
         variants: vec![VariantSpec::default()],
         min_workers: min_workers as u32,
         worker_wait,
-        run_timeout: None,
+        ..RunSpec::default()
     }
 }
 
@@ -124,18 +129,26 @@ impl Scenario {
                 settings: Settings::default(),
                 spec: spec(1),
                 histories: Histories::new(),
+                submitted: Duration::ZERO,
                 has_groups: true,
             }],
             mishaps: Vec::new(),
             bad_starts: 0.0,
             bad_device: None,
+            restart_every: None,
         }
     }
 
     pub fn calm(seed: u64) -> Self {
         use Quirk::*;
         let quirks = [RandomIds, SkipsOnOneDevice, SetsJaxUp, Unimportable, GrowsWithLease];
-        Self::random(seed, &quirks, &[Act::Fail])
+        let mut it = Self::random(seed, &quirks, &[Act::Fail]);
+        // Tests that give way to another run must be found again, which random IDs are not.
+        if it.suites.len() > 1 {
+            let files = it.suites.iter_mut().flat_map(|suite| &mut suite.files);
+            files.filter(|file| file.quirk == RandomIds).for_each(|file| file.quirk = None);
+        }
+        it
     }
 
     /// Retries on one host of four devices, one of them broken in every other seed.
@@ -204,6 +217,14 @@ impl Scenario {
         }
         it.bad_device = rng.random_bool(0.2).then_some(0);
         it.bad_starts = pick(rng, 0.0, 0.2, &[0.1, 0.5, 1.0]);
+        let rng = &mut SmallRng::seed_from_u64(seed + (1 << 40));
+        for _ in 0..pick(rng, 0, 0.2, &[1, 3]) {
+            it.mishaps
+                .push((millis(rng, 8000), Mishap::Drain(rng.random_range(0..hosts), rng.random())));
+        }
+        for suite in it.suites.iter_mut().skip(1) {
+            (suite.submitted, suite.spec.priority) = (millis(rng, 4000), rng.random_range(-2..=2));
+        }
         it
     }
 
@@ -235,6 +256,7 @@ impl Scenario {
             mishaps: Vec::new(),
             bad_starts: 0.0,
             bad_device: None,
+            restart_every: None,
         }
     }
 }
@@ -330,6 +352,13 @@ impl Suite {
             junit_path: rng.random_bool(0.2).then(String::new),
             ..Settings::default()
         };
-        Self { files, settings, spec: spec(hosts), histories: Histories::new(), has_groups: true }
+        Self {
+            files,
+            settings,
+            spec: spec(hosts),
+            histories: Histories::new(),
+            submitted: Duration::ZERO,
+            has_groups: true,
+        }
     }
 }

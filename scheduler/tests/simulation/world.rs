@@ -21,6 +21,7 @@ pub struct World {
     pub runs: Vec<Run>,
     pub processes: BTreeMap<ProcessRef, Process>,
     pub imports: usize,
+    pub outputs: Vec<Output>,
     scheduler: Scheduler,
     agenda: BTreeMap<(Duration, u64), Step>,
     steps_made: u64,
@@ -60,6 +61,7 @@ struct Host {
 
 #[derive(Debug)]
 enum Step {
+    Submit(usize),
     Join(usize),
     Command(usize, Command),
     Update(usize, Update),
@@ -77,6 +79,7 @@ impl World {
             scenario,
             processes: BTreeMap::new(),
             imports: 0,
+            outputs: Vec::new(),
             scheduler: Scheduler::default(),
             agenda: BTreeMap::new(),
             steps_made: 0,
@@ -87,13 +90,8 @@ impl World {
         for (at, mishap) in world.scenario.mishaps.clone() {
             world.schedule(at, Step::Mishap(mishap));
         }
-        for (run, suite) in (0..).zip(&world.scenario.suites) {
-            world.scheduler.submit(
-                Duration::ZERO,
-                RunId(run),
-                &suite.spec,
-                vec![suite.histories.clone()],
-            );
+        for run in 0..world.runs.len() {
+            world.schedule(world.scenario.suites[run].submitted, Step::Submit(run));
         }
         while let Some(next_plan) = world.plan() {
             assert!(world.now < TIME_LIMIT, "the runs do not end");
@@ -124,6 +122,7 @@ impl World {
             if is_traced() {
                 println!("{:?} {output:?}", self.now);
             }
+            self.outputs.push(output.clone());
             match output {
                 Output::Command(worker, command) => {
                     let host = worker.0 as usize;
@@ -135,7 +134,11 @@ impl World {
                 Output::Event(id, event) => self.observe(id, event),
             }
         }
-        next
+        let submissions = self
+            .agenda
+            .iter()
+            .filter(|(_, step)| next.is_none() && matches!(step, Step::Submit(_)));
+        next.or_else(|| submissions.map(|((at, _), _)| *at).next())
     }
 
     fn observe(&mut self, id: RunId, event: Event) {
@@ -156,7 +159,20 @@ impl World {
         if is_traced() {
             println!("{:?} {step:?}", self.now);
         }
+        if self.scenario.restart_every.is_some_and(|steps| self.steps_made.is_multiple_of(steps)) {
+            self.scheduler =
+                postcard::from_bytes(&postcard::to_stdvec(&self.scheduler).unwrap()).unwrap();
+        }
         match step {
+            Step::Submit(run) => {
+                let suite = &self.scenario.suites[run];
+                self.scheduler.submit(
+                    self.now,
+                    RunId(run as u64),
+                    &suite.spec,
+                    vec![suite.histories.clone()],
+                );
+            }
             Step::Join(host) if self.is_reachable(host) => {
                 self.scheduler.worker_joined(
                     self.now,
@@ -241,6 +257,13 @@ impl World {
             Mishap::FreeDevice(host) => self.trouble_first_device(host, None),
             Mishap::FaultyDevice(host) => {
                 self.trouble_first_device(host, Some(Trouble::Faulty("is lost".into())))
+            }
+            Mishap::Drain(host, drains) => {
+                self.scheduler.drain(self.now, WorkerId(host as u64), drains);
+                if !drains {
+                    self.hosts[host].is_first_device_out = false;
+                    self.scheduler.restore(self.now, WorkerId(host as u64), 0);
+                }
             }
             Mishap::Cancel => self.scheduler.cancel(
                 self.now,

@@ -125,7 +125,14 @@ impl Hardware {
 
     pub fn offer(&self, name: String) -> Offer {
         let (devices, notes) = (self.survey.devices.clone(), self.survey.notes.clone());
-        Offer { name, devices, per_device: self.per_device, cpu_slots: self.cpu_slots, notes }
+        Offer {
+            name,
+            devices,
+            per_device: self.per_device,
+            cpu_slots: self.cpu_slots,
+            notes,
+            ..Offer::default()
+        }
     }
 
     pub(crate) fn take_probe(&mut self) -> Option<Box<dyn Probe>> {

@@ -110,6 +110,13 @@ impl Health {
         }
     }
 
+    /// An operator says that the device is mended. If it is not, the next patrol finds that.
+    pub fn restore(&self, index: u32) {
+        if let Some(device) = self.lock().get_mut(index as usize) {
+            device.trouble.take_if(|trouble| matches!(trouble, Trouble::Faulty(_)));
+        }
+    }
+
     /// For a coordinator that has not heard it yet.
     pub fn repeat_troubles(&self) {
         for (index, device) in (0..).zip(self.lock().iter()).filter(|(_, it)| it.trouble.is_some())
@@ -150,7 +157,7 @@ impl Health {
         (0..).zip(findings).filter_map(|(index, finding)| Some((index, finding?))).collect()
     }
 
-    /// A fault is for good.
+    /// A fault stands until the device is restored.
     fn set(&self, index: u32, trouble: Option<Trouble>) {
         let mut devices = self.lock();
         let Some(device) = devices.get_mut(index as usize) else { return };

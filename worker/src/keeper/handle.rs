@@ -3,6 +3,7 @@
 use std::io;
 use std::process::Stdio;
 
+use chipherd_proto::TOKEN_VARIABLES;
 use rustix::process::{Pid, Signal};
 use serde::Serialize;
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader, Lines};
@@ -16,6 +17,7 @@ pub struct Keeper {
     pid: Option<Pid>,
     requests: ChildStdin,
     reports: Lines<BufReader<ChildStdout>>,
+    has_survivors: bool,
 }
 
 impl Keeper {
@@ -24,6 +26,7 @@ impl Keeper {
         // This path stays right when the binary is replaced under a running worker.
         let mut command = Command::new("/proc/self/exe");
         command.arg0("chipherd").arg(SUBCOMMAND).current_dir("/");
+        TOKEN_VARIABLES.iter().for_each(|name| _ = command.env_remove(name));
         let mut child =
             command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()?;
         let (Some(requests), Some(reports), Some(output)) =
@@ -32,7 +35,13 @@ impl Keeper {
             return Err(io::ErrorKind::BrokenPipe.into());
         };
         let pid = child.id().and_then(|id| Pid::from_raw(id as i32));
-        let mut keeper = Self { child, pid, requests, reports: BufReader::new(reports).lines() };
+        let mut keeper = Self {
+            child,
+            pid,
+            requests,
+            reports: BufReader::new(reports).lines(),
+            has_survivors: false,
+        };
         keeper.send(launch).await?;
         Ok((keeper, output))
     }
@@ -54,10 +63,17 @@ impl Keeper {
     /// Safe to cancel.
     pub async fn word(&mut self) -> Word {
         let line = self.reports.next_line().await.ok().flatten();
-        line.and_then(|line| serde_json::from_str(&line).ok()).unwrap_or_else(|| {
-            self.pid.into_iter().for_each(tree::kill_session);
-            Exit::KeeperDied.into()
-        })
+        let word: Word =
+            line.and_then(|line| serde_json::from_str(&line).ok()).unwrap_or_else(|| {
+                self.pid.into_iter().for_each(tree::kill_session);
+                Exit::KeeperDied.into()
+            });
+        self.has_survivors = !word.survivors.is_empty();
+        word
+    }
+
+    pub fn has_survivors(&self) -> bool {
+        self.has_survivors
     }
 
     /// The keeper exits with the last of them, which is usually at once.

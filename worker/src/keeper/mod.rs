@@ -26,6 +26,7 @@ pub(crate) struct Launch {
     pub args: Vec<OsString>,
     pub env: Vec<(OsString, OsString)>,
     pub folder: OsString,
+    pub account: Option<crate::Account>,
     /// Removed by the keeper if the worker is no longer there to do it.
     pub scratch: PathBuf,
 }

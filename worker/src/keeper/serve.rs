@@ -13,6 +13,7 @@ use tokio::net::unix::pipe;
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::{Exit, Launch, Request, Word, tree};
+use crate::Account;
 
 /// How often the tree is searched again while something in it will not die.
 const SWEEP_INTERVAL: Duration = Duration::from_millis(50);
@@ -85,10 +86,15 @@ fn spawn(launch: &Launch) -> io::Result<Pid> {
         .current_dir(&launch.folder);
     // Its own group, so that a test that signals its whole group does not hit the keeper.
     command.stdin(Stdio::null()).stdout(io::stderr()).process_group(0);
-    // SAFETY: the closure makes one system call, and neither allocates nor takes a lock.
+    let become_user = launch.account.as_ref().map(Account::becoming);
+    // SAFETY: the closure only makes system calls, and neither allocates nor takes a lock.
     unsafe {
-        // The last resort, for when the keeper and the worker are killed together.
-        command.pre_exec(|| Ok(process::set_parent_process_death_signal(Some(Signal::KILL))?));
+        command.pre_exec(move || {
+            become_user.iter().try_for_each(|change| change())?;
+            // The last resort, for when the keeper and the worker are killed together. It comes
+            // second, because a change of user clears it.
+            Ok(process::set_parent_process_death_signal(Some(Signal::KILL))?)
+        });
     }
     Ok(Pid::from_child(&command.spawn()?))
 }

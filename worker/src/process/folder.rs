@@ -6,6 +6,8 @@ use std::{fs, io};
 
 use tempfile::TempDir;
 
+use crate::Account;
+
 /// The module that `-p` loads.
 pub const PLUGIN_ENTRY: &str = "chipherd_plugin.entry";
 
@@ -67,6 +69,18 @@ impl LeaseFolder {
             fs::write(package.join(name), source)?;
         }
         Ok(Self(folder))
+    }
+
+    /// Its files become the user's and the folder stays ours, so that none that we read later can
+    /// be swapped for a link.
+    pub fn hand_to(&self, account: &Account) -> io::Result<()> {
+        ["stacks", "stdout", "stderr"]
+            .iter()
+            .try_for_each(|name| fs::write(self.file(name), ""))?;
+        for entry in fs::read_dir(self.file("chipherd_plugin"))?.chain(fs::read_dir(self.path())?) {
+            account.own(&entry?.path())?;
+        }
+        account.admit_to(self.path())
     }
 
     pub fn path(&self) -> &Path {

@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
-use chipherd_model::{CollectMode, ProcessRef, Start, text};
+use chipherd_model::{CollectMode, ProcessRef, PytestSpec, Start, text};
+use chipherd_proto::TOKEN_VARIABLES;
 
 use super::folder::{LeaseFolder, PLUGIN_ENTRY};
 use super::memory;
@@ -12,22 +13,26 @@ use crate::devices::PINNING_VARIABLES;
 use crate::environment::Environment;
 use crate::keeper::Launch;
 use crate::site::Site;
+use crate::workspace::Workspace;
 
 pub fn plan(
     site: &Site,
     process: ProcessRef,
     start: &Start,
+    workspace: &Workspace,
     scratch: &LeaseFolder,
-) -> Result<Launch, String> {
-    let folder = site.folder_of(&start.pytest.workspace);
-    if !folder.is_dir() {
-        return Err(format!(
-            "the suite is not at {} on this host. Put it there, or start the worker with --workspace DIR.",
-            folder.display()
-        ));
-    }
+) -> Launch {
+    let (folder, moved) = (&workspace.folder, workspace.moved.as_ref());
+    let here = |text: &str| moved.map_or_else(|| text.to_owned(), |moved| moved.to_checkout(text));
     let mut environment = Environment::inherited();
-    start.pytest.env.iter().for_each(|(name, value)| environment.set(name, value));
+    if let Some(account) = &site.account {
+        environment.set("HOME", &account.home);
+        ["USER", "LOGNAME"].iter().for_each(|name| environment.set(name, &account.name));
+    }
+    moved.into_iter().for_each(|moved| environment.set("GIT_CEILING_DIRECTORIES", moved.ceiling()));
+    for (name, value) in &start.pytest.env {
+        environment.set(name, if name == "PYTHONPATH" { here(value) } else { value.clone() });
+    }
     environment.remove_if(is_withheld);
     if start.pytest.compile_cache.is_some() {
         environment.remove_if(|name| name == "JAX_COMPILATION_CACHE_DIR");
@@ -35,25 +40,27 @@ pub fn plan(
     site.hardware.confine(start, &mut environment);
     environment.set("CHIPHERD_WORKER", &site.name);
     environment.set("CHIPHERD_DEVICES", text::join(&start.lease.devices, ","));
-    environment.set("PWD", &folder);
+    environment.set("PWD", folder);
     load_plugin(site, process, start, scratch.path(), &mut environment);
 
-    let own_args = ["-m", "pytest", "-p", PLUGIN_ENTRY].into_iter();
-    let args = own_args.chain(start.pytest.args.iter().map(String::as_str)).map(OsString::from);
-    Ok(Launch {
-        program: interpreter(start.pytest.python.as_deref(), &folder, &environment).into(),
+    let own_args = ["-m", "pytest", "-p", PLUGIN_ENTRY].map(str::to_owned).into_iter();
+    let args = own_args.chain(start.pytest.args.iter().map(|arg| here(arg))).map(OsString::from);
+    Launch {
+        program: interpreter(&start.pytest, folder, &environment).into(),
+        account: site.account.clone(),
         args: args.collect(),
         env: environment.into_pairs(),
         folder: folder.into(),
         scratch: scratch.path().into(),
-    })
+    }
 }
 
 /// With the first, JAX's conftest would pin devices itself. The next belongs to a pytest that
 /// chipherd itself runs under.
 fn is_withheld(name: &str) -> bool {
     (name.starts_with("JAX_ENABLE_") && name.ends_with("_XDIST"))
-        || ["PYTEST_CURRENT_TEST", "CHIPHERD_TOKEN"].contains(&name)
+        || name == "PYTEST_CURRENT_TEST"
+        || TOKEN_VARIABLES.contains(&name)
 }
 
 /// The plugin undoes both of these as soon as it is imported.
@@ -83,7 +90,7 @@ fn load_plugin(
     let cache = start
         .pytest
         .compile_cache
-        .map(|bytes| (site.state_dir.join("compile-cache").to_string_lossy().into_owned(), bytes));
+        .map(|bytes| (site.compile_cache().to_string_lossy().into_owned(), bytes));
     let launch = serde_json::json!({
         "folder": scratch.to_string_lossy(),
         "collect": collect,
@@ -99,12 +106,17 @@ fn load_plugin(
 }
 
 /// Links are not resolved: a virtual environment's interpreter is one.
-fn interpreter(named: Option<&str>, folder: &Path, environment: &Environment) -> PathBuf {
+fn interpreter(spec: &PytestSpec, folder: &Path, environment: &Environment) -> PathBuf {
     let is_on_path = |name| {
         let mut folders = std::env::split_paths(environment.get_os("PATH").unwrap_or_default());
         folders.any(|folder| folder.join(name).is_file())
     };
-    match named {
+    let chipherd_model::Workspace::InPlace(clients) = &spec.workspace;
+    match spec.python.as_deref() {
+        // A virtual environment does not travel, but this host may share the client's disk.
+        Some(path) if path.contains('/') && spec.tree.is_some() && !folder.join(path).exists() => {
+            Path::new(clients).join(path)
+        }
         Some(path) if path.contains('/') => folder.join(path),
         Some(name) => name.into(),
         None if is_on_path("python") => "python".into(),

@@ -22,6 +22,7 @@ use super::wire::ToPlugin;
 use super::{Outbox, launch};
 use crate::keeper::{Exit, Keeper};
 use crate::site::Site;
+use crate::workspace::Workspace;
 
 /// How often the journal is read for results that are not urgent. Reading them in batches keeps
 /// chipherd off the cores that the tests need.
@@ -60,19 +61,33 @@ pub struct Supervisor {
 }
 
 impl Supervisor {
-    pub async fn start(site: Arc<Site>, start: Start, outbox: Outbox) -> Result<Self, String> {
+    pub async fn start(
+        site: Arc<Site>,
+        start: Start,
+        workspace: &Workspace,
+        outbox: Outbox,
+    ) -> Result<Self, String> {
         let failed = |error: io::Error| {
             format!(
                 "cannot prepare a test process: {error}. Is TMPDIR writable, and is there room?"
             )
         };
         let folder = LeaseFolder::create().map_err(failed)?;
-        let launch = launch::plan(&site, outbox.from, &start, &folder)?;
+        let launch = launch::plan(&site, outbox.from, &start, workspace, &folder);
         let spoiled = serde_json::json!(start.spoiled_files).to_string();
         std::fs::write(folder.file("spoiled"), spoiled).map_err(failed)?;
         let listener = UnixListener::bind(folder.file("socket")).map_err(failed)?;
         let journal = Journal::create(&folder.file("journal")).map_err(failed)?;
         let tickets = Tickets::create(&folder.file("tickets")).map_err(failed)?;
+        if let Some(account) = &site.account {
+            folder.hand_to(account).map_err(failed)?;
+            if start.pytest.compile_cache.is_some() {
+                let cache = site.compile_cache();
+                std::fs::create_dir_all(&cache)
+                    .and_then(|()| account.own(&cache))
+                    .map_err(failed)?;
+            }
+        }
         let (keeper, output_pipe) = Keeper::start(&launch).await.map_err(failed)?;
         tracing::debug!(
             "process {} starts on devices {:?}",
@@ -169,7 +184,7 @@ impl Supervisor {
                 self.outbox.send(News::Recalled { count });
             }
             Order::Abort => self.abort().await,
-            Order::Start(_) => {}
+            Order::Start(_) | Order::ForgetRun | Order::RestoreDevice(_) => {}
             _ if self.is_told_to_finish => {}
             Order::Finish => self.finish().await,
             Order::List => self.set_to(Stage::Listing, &ToPlugin::List).await,

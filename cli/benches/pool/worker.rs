@@ -1,0 +1,133 @@
+//! A worker of eight devices whose processes answer at once, and whose tests all pass.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use chipherd_model::*;
+use chipherd_proto::v1::workers_client::WorkersClient;
+use chipherd_proto::v1::{self, coordinator_message, worker_message::Kind};
+use chipherd_proto::{Dialer, FromWire, Link, PROTOCOL, ToWire};
+use tokio::sync::mpsc;
+use tokio_stream::wrappers::UnboundedReceiverStream;
+
+pub const TESTS_IN_A_FILE: u32 = 50;
+/// A real worker sends results as it finds them, so a shard's are not all in one message.
+const UPDATES_IN_A_BATCH: usize = 20;
+
+pub async fn serve(dialer: Dialer, id: u64) {
+    let device = |index| Device {
+        kind: DeviceKind::Tpu,
+        index,
+        model: "v5e".into(),
+        memory_bytes: 0,
+        id: "".into(),
+    };
+    let offer = Offer {
+        name: format!("host-{id}"),
+        devices: (0..8).map(device).collect(),
+        per_device: 1,
+        ..Offer::default()
+    };
+    let (sender, messages) = mpsc::unbounded_channel();
+    let send = |kind| drop(sender.send(v1::WorkerMessage { kind: Some(kind) }));
+    send(Kind::Hello(v1::Hello {
+        protocol: PROTOCOL,
+        worker: id,
+        offer: offer.to_wire(),
+        ..v1::Hello::default()
+    }));
+    let connection =
+        dialer.call(Duration::from_secs(60), |it| async { Ok(it) }).await.expect("it answers");
+    let attached =
+        WorkersClient::new(connection).attach(UnboundedReceiverStream::new(messages)).await;
+    let (mut stream, mut link, mut files) = (
+        attached.expect("it is welcome").into_inner(),
+        Link::<v1::Update>::default(),
+        HashMap::new(),
+    );
+
+    while let Ok(Some(message)) = stream.message().await {
+        let Some(coordinator_message::Kind::Batch(batch)) = message.kind else { continue };
+        link.acknowledge(batch.received);
+        let commands = link.take(link.news(batch.first, batch.commands).expect("no gap"));
+        let (received, commands) =
+            (link.received(), Vec::<Command>::from_wire(commands).expect("known orders"));
+        let flush = |link: &mut Link<_>| {
+            link.send_batches(|first, updates| {
+                send(Kind::Batch(v1::UpdateBatch { first, updates, received }))
+            })
+        };
+        let updates = commands.into_iter().flat_map(|Command { to, order }| {
+            answer(order, files.entry(to.run).or_default())
+                .into_iter()
+                .map(move |news| Update::Process(to, news))
+        });
+        for (number, update) in (1..).zip(updates) {
+            link.push(update.to_wire());
+            if number % UPDATES_IN_A_BATCH == 0 {
+                flush(&mut link);
+            }
+        }
+        flush(&mut link);
+    }
+}
+
+/// A run's only argument is its number of files.
+fn answer(order: Order, files: &mut u32) -> Vec<News> {
+    match order {
+        Order::Start(start) => {
+            *files = start.pytest.args[0].parse().expect("a number");
+            vec![News::Ready(Ready { files_digest: "same".into(), ..Ready::default() }.into())]
+        }
+        Order::List => {
+            let listed = (0..*files).map(|file| {
+                let key: Arc<str> = format!("tests/area/file_{file}_test.py").into();
+                ListedFile {
+                    path: key.clone(),
+                    node_id: key.clone(),
+                    key,
+                    size: 9000,
+                    ..ListedFile::default()
+                }
+            });
+            let listed: Vec<_> = listed.collect();
+            let parts =
+                listed.chunks(2000).map(|part| News::Files { files: part.into(), last: false });
+            parts.chain([News::Files { files: Vec::new(), last: true }]).collect()
+        }
+        Order::Collect { file } => {
+            let test = |number| FoundTest {
+                id: format!("{file}::SomethingTest::test_case_{number}_float32").into(),
+                ..FoundTest::default()
+            };
+            let done = Collection::Done {
+                deselected: 0,
+                names_larger_need: false,
+                duration: Duration::from_secs(1),
+            };
+            vec![
+                News::Found(Findings {
+                    tests: (0..TESTS_IN_A_FILE).map(test).collect(),
+                    problems: Vec::new(),
+                }),
+                News::Collected(done),
+            ]
+        }
+        Order::Run { first_attempt, positions, .. } => {
+            let report = Report {
+                detail: None,
+                duration: Duration::from_micros(900),
+                ..Report::instant(Outcome::Passed, Detail::default())
+            };
+            let attempts = (first_attempt.0..).take(positions.len());
+            attempts
+                .map(|it| News::Attempted { attempt: AttemptId(it), report: report.clone() })
+                .chain([News::ShardDone])
+                .collect()
+        }
+        Order::Recall { .. } => vec![News::Recalled { count: 0 }],
+        Order::Finish | Order::Abort => vec![News::Ended(End::default())],
+        Order::Proceed | Order::ForgetRun | Order::RestoreDevice(_) => Vec::new(),
+    }
+}

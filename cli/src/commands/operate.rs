@@ -1,0 +1,49 @@
+//! What an operator does to a pool.
+
+use std::time::SystemTime;
+
+use chipherd_client::{Pool, SubmitError};
+use chipherd_model::{Stop, StopCause};
+
+use super::{print, submitter};
+use crate::failure::Failure;
+use crate::flags::{CancelFlags, DrainFlags, RestoreFlags, StatusFlags};
+
+pub async fn status(flags: StatusFlags) -> Result<(), Failure> {
+    let status = Pool(flags.pool.dialer()?).status().await.map_err(Failure::broken)?;
+    match flags.json {
+        true => print(&chipherd_report::pool::json(&status)),
+        false => print(&chipherd_report::pool::text(&status, SystemTime::now())),
+    }
+}
+
+pub async fn cancel(flags: CancelFlags) -> Result<(), Failure> {
+    let pool = Pool(flags.pool.dialer()?);
+    let mut runs = pool.status().await.map_err(Failure::broken)?.runs;
+    runs.retain(|run| {
+        run.state != "ended" && flags.run.map_or(run.group == flags.group, |id| id == run.id.0)
+    });
+    if runs.is_empty() {
+        return Err(Failure::usage("no such run is going; `chipherd status` lists them"));
+    }
+    for run in runs {
+        let stop = Stop::new(StopCause::Interrupted, format!("cancelled by {}", submitter()));
+        pool.cancel(run.id, stop).await.map_err(Failure::broken)?;
+        print(&format!("Run {} is cancelled.", run.id))?;
+    }
+    Ok(())
+}
+
+pub async fn drain(flags: DrainFlags) -> Result<(), Failure> {
+    Pool(flags.pool.dialer()?).drain(&flags.worker).await.map_err(refused)?;
+    print("It finishes its running tests and takes no more, until `chipherd restore`.")
+}
+
+pub async fn restore(flags: RestoreFlags) -> Result<(), Failure> {
+    Pool(flags.pool.dialer()?).restore(&flags.worker, flags.device).await.map_err(refused)?;
+    print("It takes tests again.")
+}
+
+fn refused(error: SubmitError) -> Failure {
+    if error.names_nothing() { Failure::usage(error) } else { Failure::broken(error) }
+}

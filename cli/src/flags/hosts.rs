@@ -1,0 +1,95 @@
+//! The flags of a run that uses other hosts.
+
+use std::path::Path;
+use std::time::Duration;
+
+use chipherd_client::TreeRequest;
+use chipherd_model::MAX_PRIORITY;
+use chipherd_proto::Address;
+use clap::builder::NonEmptyStringValueParser;
+use clap::{Args, ValueEnum};
+
+use super::values::{duration, glob, label};
+use crate::failure::Failure;
+
+/// These describe this host's devices, and mean nothing to a run that does not use them.
+const LOCAL_ONLY: [&str; 5] =
+    ["simulate", "per_device", "share_busy_gpus", "sysroot", "nvml_library"];
+
+#[derive(Args)]
+#[command(next_help_heading = "Several hosts")]
+pub struct HostFlags {
+    /// Submit the run to the `chipherd coordinator` at host:port
+    #[arg(long, value_name = "ADDR", conflicts_with = "listen", conflicts_with_all = LOCAL_ONLY)]
+    pub coordinator: Option<Address>,
+    /// Let workers join this run at host:port
+    #[arg(long, value_name = "ADDR")]
+    pub listen: Option<Address>,
+    /// Run no tests on this host
+    #[arg(long, requires = "listen", conflicts_with_all = LOCAL_ONLY)]
+    pub no_local_worker: bool,
+    /// Start when this many workers have joined, this host's own included
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u32).range(1..))]
+    pub min_workers: u32,
+    /// How long to wait for the coordinator, for workers, and for a lost one to be replaced
+    #[arg(long, value_name = "DURATION", default_value = "60s", value_parser = duration)]
+    pub worker_wait: Duration,
+    /// Use only workers that have this label
+    #[arg(long = "label", value_name = "KEY=VALUE", value_parser = label)]
+    pub labels: Vec<(String, String)>,
+    /// From -10 to 10. Each step doubles the run's share of a pool
+    #[arg(long, value_name = "N", default_value_t = 0, allow_negative_numbers = true,
+          value_parser = clap::value_parser!(i32).range(-i64::from(MAX_PRIORITY)..=i64::from(MAX_PRIORITY)))]
+    pub priority: i32,
+    /// Cancel this project's older run of the same name, such as a pull request's
+    #[arg(long, value_name = "NAME", value_parser = NonEmptyStringValueParser::new())]
+    pub group: Option<String>,
+    /// How workers get the suite [default: send with --coordinator, else in-place]
+    #[arg(long, value_name = "HOW")]
+    pub(super) tree: Option<Tree>,
+    /// Also send these files, although git ignores them
+    #[arg(long, value_name = "GLOB", value_parser = glob)]
+    pub(super) send: Vec<String>,
+    /// Also send .git
+    #[arg(long)]
+    pub(super) send_git: bool,
+    /// Bring back the files that tests write there
+    #[arg(long, value_name = "GLOB", value_parser = glob)]
+    pub artifacts: Vec<String>,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub(super) enum Tree {
+    /// The working tree travels, and each worker runs in a checkout of it
+    Send,
+    /// Each worker has the suite at this same path
+    InPlace,
+}
+
+impl HostFlags {
+    pub fn check(&self) -> Result<(), Failure> {
+        let is_alone = self.listen.is_none() && self.coordinator.is_none();
+        let wants_others =
+            [("--min-workers", self.min_workers > 1), ("--label", !self.labels.is_empty())];
+        match wants_others.iter().find(|(_, is_given)| *is_given && is_alone) {
+            Some((flag, _)) => Err(Failure::usage(format!(
+                "{flag} needs --listen or --coordinator: no other worker can join"
+            ))),
+            None => Ok(()),
+        }
+    }
+
+    pub fn tree(&self, state_dir: &Path) -> Option<TreeRequest> {
+        let is_sent = self.tree.map_or(self.coordinator.is_some(), |how| how == Tree::Send);
+        let has_globs = !self.send.is_empty() || !self.artifacts.is_empty();
+        if !is_sent && has_globs && (self.listen.is_some() || self.coordinator.is_some()) {
+            tracing::warn!("--send and --artifacts do nothing without --tree send");
+        }
+        is_sent.then(|| TreeRequest {
+            send: self.send.clone(),
+            with_git: self.send_git,
+            artifacts: self.artifacts.clone(),
+            state_dir: state_dir.into(),
+        })
+    }
+}

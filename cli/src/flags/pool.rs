@@ -1,0 +1,158 @@
+//! The flags of a pool's daemons, and of its operator's commands.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use chipherd_coordinator::Limits;
+use chipherd_proto::{Address, Dialer};
+use clap::builder::NonEmptyStringValueParser;
+use clap::{Args, ValueEnum};
+
+use super::access::{AccessFlags, DialFlags, ServeFlags};
+use super::devices::DeviceFlags;
+use super::values::{duration, label, size};
+use crate::failure::Failure;
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum LogFormat {
+    Text,
+    Json,
+}
+
+#[derive(Args)]
+pub struct WorkerFlags {
+    /// The host:port to join. It is tried until it answers, and again after each run
+    #[arg(long, value_name = "ADDR")]
+    pub coordinator: Address,
+    /// This worker's name in reports [default: the host's name]
+    #[arg(long, value_parser = NonEmptyStringValueParser::new())]
+    pub name: Option<String>,
+    /// Something that runs can require of a worker
+    #[arg(long = "label", value_name = "KEY=VALUE", value_parser = label)]
+    pub labels: Vec<(String, String)>,
+    /// Run every suite in this folder, and take no tree from a client
+    #[arg(long, value_name = "DIR")]
+    pub workspace: Option<PathBuf>,
+    /// Where to keep checkouts and caches [default: .chipherd]
+    #[arg(long, value_name = "DIR")]
+    pub state_dir: Option<PathBuf>,
+    /// How much of trees and idle checkouts to keep
+    #[arg(long, value_name = "SIZE", default_value = "20GiB", value_parser = size)]
+    pub cache_size: u64,
+    /// Run tests as this user, who cannot read the worker's token. Needs root
+    #[arg(long, value_name = "USER", value_parser = NonEmptyStringValueParser::new())]
+    pub run_as: Option<String>,
+    /// After SIGTERM in a pool, how long running tests may take to finish
+    #[arg(long, value_name = "DURATION", default_value = "10m", value_parser = duration)]
+    pub drain_timeout: Duration,
+    #[arg(long, value_name = "FORMAT", default_value = "text", help = "How to write the log")]
+    pub log_format: LogFormat,
+    #[command(flatten)]
+    pub devices: DeviceFlags,
+    #[command(flatten)]
+    pub access: AccessFlags,
+    #[command(flatten)]
+    pub dial: DialFlags,
+}
+
+#[derive(Args)]
+pub struct CoordinatorFlags {
+    /// The host:port at which workers and clients reach it
+    #[arg(long, value_name = "ADDR")]
+    pub listen: Address,
+    /// Where to keep the journal, the history and trees [default: .chipherd]
+    #[arg(long, value_name = "DIR")]
+    pub state_dir: Option<PathBuf>,
+    /// How much of trees and artifacts to keep [default: 20GiB]
+    #[arg(long, value_name = "SIZE", value_parser = size)]
+    cache_size: Option<u64>,
+    /// The largest tree that a run may send [default: 4GiB]
+    #[arg(long, value_name = "SIZE", value_parser = size)]
+    max_tree_size: Option<u64>,
+    /// How many runs may be waiting or running [default: 1000]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
+    max_runs: Option<u32>,
+    #[arg(long, value_name = "FORMAT", default_value = "text", help = "How to write the log")]
+    pub log_format: LogFormat,
+    #[command(flatten)]
+    pub access: AccessFlags,
+    #[command(flatten)]
+    pub serve: ServeFlags,
+}
+
+impl CoordinatorFlags {
+    pub fn limits(&self) -> Limits {
+        let usual = Limits::default();
+        Limits {
+            cache_bytes: self.cache_size.unwrap_or(usual.cache_bytes),
+            max_tree_bytes: self.max_tree_size.unwrap_or(usual.max_tree_bytes),
+            max_runs: self.max_runs.map_or(usual.max_runs, |count| count as usize),
+        }
+    }
+}
+
+#[derive(Args)]
+pub struct CredentialsFlags {
+    /// The folder to write them to
+    pub folder: PathBuf,
+    /// A name or IP address by which workers and clients will call the coordinator
+    #[arg(long = "host", value_name = "NAME", required = true, value_parser = NonEmptyStringValueParser::new())]
+    pub hosts: Vec<String>,
+}
+
+#[derive(Args)]
+pub struct OperatorFlags {
+    /// The pool's coordinator
+    #[arg(long, value_name = "ADDR", env = "CHIPHERD_COORDINATOR", help_heading = None)]
+    coordinator: Address,
+    #[command(flatten)]
+    access: AccessFlags,
+    #[command(flatten)]
+    dial: DialFlags,
+}
+
+impl OperatorFlags {
+    pub fn dialer(&self) -> Result<Dialer, Failure> {
+        self.access.dialer(&self.dial, &self.coordinator)
+    }
+}
+
+#[derive(Args)]
+pub struct StatusFlags {
+    /// Print JSON
+    #[arg(long)]
+    pub json: bool,
+    #[command(flatten)]
+    pub pool: OperatorFlags,
+}
+
+#[derive(Args)]
+pub struct CancelFlags {
+    /// The run's number, as `chipherd status` shows it
+    #[arg(required_unless_present = "group", conflicts_with = "group")]
+    pub run: Option<u64>,
+    /// Cancel the runs of this group instead
+    #[arg(long, value_name = "NAME")]
+    pub group: Option<String>,
+    #[command(flatten)]
+    pub pool: OperatorFlags,
+}
+
+#[derive(Args)]
+pub struct DrainFlags {
+    /// The worker's name
+    pub worker: String,
+    #[command(flatten)]
+    pub pool: OperatorFlags,
+}
+
+#[derive(Args)]
+pub struct RestoreFlags {
+    /// The worker's name
+    pub worker: String,
+    /// Return only this device
+    #[arg(long, value_name = "INDEX")]
+    pub device: Option<u32>,
+    #[command(flatten)]
+    pub pool: OperatorFlags,
+}

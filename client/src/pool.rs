@@ -1,0 +1,56 @@
+//! An operator's calls.
+
+use std::time::Duration;
+
+use chipherd_model::{PoolStatus, RunId, Stop};
+use chipherd_proto::v1::pool_client::PoolClient;
+use chipherd_proto::{Connection, Dialer, FromWire, v1};
+use tonic::Status;
+
+use crate::{Control, SubmitError};
+
+/// Long enough for a coordinator that is restarting, and short enough for a person.
+const PATIENCE: Duration = Duration::from_secs(3);
+/// A thousand workers of many devices are more than gRPC's usual limit.
+const MAX_STATUS_BYTES: usize = 64 << 20;
+
+pub struct Pool(pub Dialer);
+
+impl Pool {
+    pub async fn status(&self) -> Result<PoolStatus, SubmitError> {
+        self.call(|mut client| async move {
+            Ok(FromWire::from_wire(client.status(v1::Empty {}).await?.into_inner())?)
+        })
+        .await
+    }
+
+    pub async fn drain(&self, name: &str) -> Result<(), SubmitError> {
+        self.call(|mut client| async move {
+            client.drain(v1::WorkerName { name: name.into() }).await.map(drop)
+        })
+        .await
+    }
+
+    pub async fn restore(&self, name: &str, device: Option<u32>) -> Result<(), SubmitError> {
+        self.call(|mut client| async move {
+            client.restore(v1::RestoreRequest { name: name.into(), device }).await.map(drop)
+        })
+        .await
+    }
+
+    pub async fn cancel(&self, run: RunId, stop: Stop) -> Result<(), SubmitError> {
+        Control { dialer: self.0.clone(), run }.cancel(stop).await
+    }
+
+    async fn call<T, F: Future<Output = Result<T, Status>>>(
+        &self,
+        call: impl Fn(PoolClient<Connection>) -> F,
+    ) -> Result<T, SubmitError> {
+        Ok(self
+            .0
+            .call(PATIENCE, |it| {
+                call(PoolClient::new(it).max_decoding_message_size(MAX_STATUS_BYTES))
+            })
+            .await?)
+    }
+}

@@ -1,0 +1,109 @@
+//! Sends the working tree, and names the project that it is of.
+
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use chipherd_model::{Digest, SentTree, text};
+use chipherd_proto::v1::blobs_client::BlobsClient;
+use chipherd_proto::{Dialer, v1};
+use chipherd_tree::transfer::{self, blocking};
+use chipherd_tree::{Globs, Listing, TreeError, failed, git};
+use tonic::Code;
+
+use crate::SubmitError;
+
+/// What travels to the workers, and what comes back.
+#[derive(Clone, Debug, Default)]
+pub struct TreeRequest {
+    /// Besides what git does not ignore.
+    pub send: Vec<String>,
+    pub with_git: bool,
+    pub artifacts: Vec<String>,
+    pub state_dir: PathBuf,
+}
+
+impl TreeRequest {
+    pub(crate) async fn send(
+        &self,
+        dialer: &Dialer,
+        patience: Duration,
+    ) -> Result<SentTree, SubmitError> {
+        let own = self.clone();
+        let listing = Arc::new(
+            locally(move || {
+                let folder = std::env::current_dir().map_err(failed("find", Path::new(".")))?;
+                Listing::of(&folder, &Globs::new(&own.send)?, own.with_git, &own.state_dir)
+            })
+            .await?,
+        );
+        let tree_bytes = listing.bytes();
+        let ask = |connection| async move {
+            BlobsClient::new(connection)
+                .missing(v1::MissingRequest { digests: Vec::new(), tree_bytes })
+                .await
+        };
+        dialer.call(patience, ask).await.map_err(|error| match error.code() {
+            Code::ResourceExhausted => {
+                SubmitError::TooLarge { error, largest: listing.describe_largest() }
+            }
+            _ => error.into(),
+        })?;
+
+        let (own, state_dir) = (listing.clone(), self.state_dir.clone());
+        let (mut files, manifest, saved) = locally(move || {
+            let manifest = own.hash(&state_dir.join("hashes"))?;
+            let files: Vec<_> =
+                manifest.files().map(|(path, digest)| (digest, own.root.join(path))).collect();
+            let (bytes, unwritable) = (manifest.encode(), || failed("write to", &state_dir));
+            let mut saved = tempfile::NamedTempFile::new_in(&state_dir).map_err(unwritable())?;
+            saved.write_all(&bytes).map_err(unwritable())?;
+            Ok((files, Digest(blake3::hash(&bytes).into()), saved))
+        })
+        .await?;
+        let total = text::count(files.len(), "file");
+        files.push((manifest, saved.path().into()));
+        let sent =
+            dialer.call(patience, |connection| transfer::upload(connection, files.clone())).await?;
+        let sent = sent.iter().filter(|path| *path != saved.path()).count();
+        tracing::info!("the tree has {total} ({}); {sent} sent", text::bytes(tree_bytes));
+        let (origin, folder) =
+            (listing.root.to_string_lossy().into(), listing.folder.to_string_lossy().into());
+        Ok(SentTree { manifest, origin, folder, artifacts: self.artifacts.clone() })
+    }
+}
+
+async fn locally<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T, TreeError> + Send + 'static,
+) -> Result<T, SubmitError> {
+    blocking(work).await.map_err(|status| SubmitError::Tree(status.message().to_owned()))
+}
+
+/// The same in every clone, and without the credentials that a remote's address may hold.
+pub fn project_name() -> String {
+    let remote = git(Path::new("."), &["config", "--get", "remote.origin.url"]).unwrap_or_default();
+    last_of_path(&String::from_utf8_lossy(&remote))
+}
+
+fn last_of_path(remote: &str) -> String {
+    let address =
+        remote.trim().rsplit('@').next().unwrap_or_default().split('?').next().unwrap_or_default();
+    let parts: Vec<_> =
+        address.trim_end_matches('/').trim_end_matches(".git").split(['/', ':']).collect();
+    parts[parts.len().saturating_sub(2)..].join("/").chars().take(60).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_project_has_one_name_however_it_is_cloned() {
+        for remote in [
+            "https://x:secret@example.org/team/app.git\n",
+            "git@example.org:team/app",
+            "/srv/team/app/",
+        ] {
+            assert_eq!(super::last_of_path(remote), "team/app");
+        }
+    }
+}

@@ -1,0 +1,24 @@
+//! Fingerprints the code that a journal is replayed through. Other code might decide otherwise.
+
+use std::hash::{DefaultHasher, Hasher};
+use std::path::Path;
+use std::{fs, io};
+
+fn add(path: &Path, hasher: &mut DefaultHasher) -> io::Result<()> {
+    if !path.is_dir() {
+        return fs::read(path).map(|bytes| hasher.write(&bytes));
+    }
+    let mut paths = fs::read_dir(path)?.map(|it| Ok(it?.path())).collect::<io::Result<Vec<_>>>()?;
+    paths.sort();
+    paths.iter().try_for_each(|path| add(path, hasher))
+}
+
+fn main() -> io::Result<()> {
+    let mut hasher = DefaultHasher::new();
+    for path in ["../model/src", "../scheduler/src", "../proto/src/link.rs", "src/core.rs"] {
+        println!("cargo::rerun-if-changed={path}");
+        add(Path::new(path), &mut hasher)?;
+    }
+    println!("cargo::rustc-env=CORE_FINGERPRINT={:016x}", hasher.finish());
+    Ok(())
+}

@@ -1,0 +1,60 @@
+//! Who may call what.
+
+use chipherd_proto::{AUTHORIZATION, Token};
+use tonic::service::Interceptor;
+use tonic::transport::Identity;
+use tonic::{Request, Status};
+
+#[derive(Clone, Default)]
+pub struct Access {
+    /// Opens everything. Without one, nothing is checked.
+    pub token: Option<Token>,
+    /// Opens only what a worker needs.
+    pub worker_token: Option<Token>,
+    pub tls: Option<Identity>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Role {
+    Worker,
+    Client,
+}
+
+#[derive(Clone)]
+pub struct Guard(Access, Role);
+
+impl Access {
+    pub(crate) fn guard(&self, role: Role) -> Guard {
+        Guard(Self { tls: None, ..self.clone() }, role)
+    }
+}
+
+impl Guard {
+    pub fn check(&self, header: Option<&[u8]>) -> Result<(), Status> {
+        let Self(Access { token: Some(token), worker_token, .. }, role) = self else {
+            return Ok(());
+        };
+        let Some(header) = header else {
+            return Err(Status::unauthenticated(
+                "it needs a token; set CHIPHERD_TOKEN, or pass --token-file",
+            ));
+        };
+        match (token.matches(header), worker_token.as_ref().is_some_and(|it| it.matches(header))) {
+            (true, _) => Ok(()),
+            (false, true) if *role == Role::Worker => Ok(()),
+            (false, true) => Err(Status::permission_denied(
+                "that is the workers' token, which cannot submit or steer runs",
+            )),
+            (false, false) => Err(Status::unauthenticated(
+                "the token is wrong; check CHIPHERD_TOKEN or --token-file",
+            )),
+        }
+    }
+}
+
+impl Interceptor for Guard {
+    fn call(&mut self, request: Request<()>) -> Result<Request<()>, Status> {
+        self.check(request.metadata().get(AUTHORIZATION).map(|it| it.as_encoded_bytes()))?;
+        Ok(request)
+    }
+}

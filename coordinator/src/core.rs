@@ -1,0 +1,128 @@
+//! All that a coordinator must not forget, and the steps that change it.
+//!
+//! There is no I/O here, and the same steps always give the same state, commands and events. So a
+//! saved core and the steps since then are enough to carry on exactly where a coordinator died.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use chipherd_model::{
+    Event, Histories, Offer, RunEvent, RunId, RunSpec, RunStatus, Stop, Update, VariantId, WorkerId,
+};
+use chipherd_proto::{Link, ToWire, v1};
+use chipherd_scheduler::{Output, Scheduler};
+use serde::{Deserialize, Serialize};
+
+#[derive(Serialize, Deserialize)]
+pub enum Step {
+    Joined(WorkerId, Arc<Offer>),
+    Updates(WorkerId, Vec<Update>),
+    Lost(WorkerId, String),
+    Submit(RunId, Box<Submitted>, Vec<Histories>),
+    Confirm(RunId, VariantId),
+    Cancel(RunId, Stop),
+    Drain(WorkerId, bool),
+    Restore(WorkerId, u32),
+    Plan,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+pub struct Core {
+    /// Stands still while the coordinator is down, so that nobody's patience runs out meanwhile.
+    pub now: Duration,
+    pub next_plan: Option<Duration>,
+    pub scheduler: Scheduler,
+    pub workers: BTreeMap<WorkerId, Member>,
+    /// Those that have not ended.
+    pub runs: BTreeMap<RunId, Submitted>,
+}
+
+/// A worker outlives its streams.
+#[derive(Serialize, Deserialize)]
+pub struct Member {
+    pub name: String,
+    pub link: Link<v1::Command>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Submitted {
+    pub spec: RunSpec,
+    /// The client's number for it; 0 if it gave none.
+    pub request: u64,
+}
+
+/// What the steps have given rise to.
+#[derive(Default)]
+pub struct Effects {
+    pub events: Vec<(RunId, Event)>,
+    /// The workers that have new commands.
+    pub commanded: Vec<WorkerId>,
+}
+
+impl Submitted {
+    pub fn status(&self, id: RunId) -> RunStatus {
+        let RunSpec { submitter, group, priority, .. } = &self.spec;
+        RunStatus {
+            id,
+            submitter: submitter.clone(),
+            group: group.clone(),
+            priority: *priority,
+            ..RunStatus::default()
+        }
+    }
+}
+
+impl Core {
+    pub fn apply(&mut self, now: Duration, step: Step, effects: &mut Effects) {
+        self.now = now;
+        let scheduler = &mut self.scheduler;
+        match step {
+            Step::Joined(worker, offer) => {
+                self.workers
+                    .insert(worker, Member { name: offer.name.clone(), link: Link::default() });
+                scheduler.worker_joined(now, worker, offer);
+            }
+            Step::Updates(worker, updates) => {
+                let Some(member) = self.workers.get_mut(&worker) else { return };
+                member
+                    .link
+                    .take(updates)
+                    .into_iter()
+                    .for_each(|it| scheduler.update(now, worker, it));
+            }
+            Step::Lost(worker, why) => {
+                self.workers.remove(&worker);
+                scheduler.worker_lost(now, worker, &why);
+            }
+            Step::Submit(run, submitted, histories) => {
+                scheduler.submit(now, run, &submitted.spec, histories);
+                self.runs.insert(run, *submitted);
+            }
+            Step::Confirm(run, variant) => scheduler.confirm(run, variant),
+            Step::Cancel(run, stop) => scheduler.cancel(now, run, &stop),
+            Step::Drain(worker, drains) => scheduler.drain(now, worker, drains),
+            Step::Restore(worker, device) => scheduler.restore(now, worker, device),
+            Step::Plan => self.plan(effects),
+        }
+    }
+
+    fn plan(&mut self, effects: &mut Effects) {
+        self.next_plan = self.scheduler.plan(self.now);
+        for output in self.scheduler.take_outputs() {
+            match output {
+                Output::Command(worker, command) => {
+                    let Some(member) = self.workers.get_mut(&worker) else { continue };
+                    member.link.push(command.to_wire());
+                    effects.commanded.push(worker);
+                }
+                Output::Event(run, event) => {
+                    if matches!(event.what, RunEvent::Ended) {
+                        self.runs.remove(&run);
+                    }
+                    effects.events.push((run, event));
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,100 @@
+//! The coordinator's end of each worker's present stream, and how long it has been silent.
+
+use std::collections::BTreeMap;
+
+use chipherd_model::WorkerId;
+use chipherd_proto::MAX_SILENT_BEATS;
+use chipherd_proto::v1::{self, coordinator_message::Kind};
+use tokio::sync::mpsc;
+use tonic::Status;
+
+use crate::core::Member;
+
+/// A worker whose connection was closed is dead, or back at once. It gets fewer heartbeats of
+/// patience than one that has only fallen silent.
+const MAX_BEATS_DISCONNECTED: u32 = 5;
+/// After a restart, a worker may take this long to notice that its old connection is dead.
+const MAX_BEATS_AFTER_RESTART: u32 = MAX_SILENT_BEATS + 10;
+
+pub type Sink = mpsc::UnboundedSender<Result<v1::CoordinatorMessage, Status>>;
+
+pub struct Streams {
+    streams: BTreeMap<WorkerId, Stream>,
+    /// Those that are to be sent something when the round ends.
+    due: Vec<WorkerId>,
+    is_lasting: bool,
+}
+
+#[derive(Default)]
+struct Stream {
+    /// `None` until a worker from before a restart is back.
+    sink: Option<Sink>,
+    is_welcomed: bool,
+    silent_beats: u32,
+}
+
+impl Streams {
+    pub fn awaiting(workers: impl Iterator<Item = WorkerId>, is_lasting: bool) -> Self {
+        Self {
+            streams: workers.map(|id| (id, Stream::default())).collect(),
+            due: Vec::new(),
+            is_lasting,
+        }
+    }
+
+    pub fn attach(&mut self, worker: WorkerId, sink: Sink) {
+        self.streams.insert(worker, Stream { sink: Some(sink), ..Stream::default() });
+        self.due.push(worker);
+    }
+
+    pub fn heard_from(&mut self, worker: WorkerId) {
+        self.streams.entry(worker).and_modify(|stream| stream.silent_beats = 0);
+    }
+
+    pub fn is_connected(&self, worker: WorkerId) -> bool {
+        self.streams.get(&worker).and_then(|it| it.sink.as_ref()).is_some_and(|it| !it.is_closed())
+    }
+
+    pub fn remove(&mut self, worker: WorkerId) {
+        self.streams.remove(&worker);
+    }
+
+    /// Every worker is due a heartbeat. Returns those to give up, with the reason.
+    pub fn beat(&mut self) -> Vec<(WorkerId, &'static str)> {
+        self.due.extend(self.streams.keys());
+        let overdue = self.streams.iter_mut().filter_map(|(worker, stream)| {
+            stream.silent_beats += 1;
+            let (limit, why) = match &stream.sink {
+                None => {
+                    (MAX_BEATS_AFTER_RESTART, "did not come back after the coordinator's restart")
+                }
+                Some(sink) if sink.is_closed() => (MAX_BEATS_DISCONNECTED, "disconnected"),
+                Some(_) => (MAX_SILENT_BEATS, "stopped answering"),
+            };
+            (stream.silent_beats > limit).then_some((*worker, why))
+        });
+        overdue.collect()
+    }
+
+    pub fn flush(&mut self, members: &mut BTreeMap<WorkerId, Member>, commanded: Vec<WorkerId>) {
+        self.due.extend(commanded);
+        self.due.sort_unstable();
+        self.due.dedup();
+        for worker in self.due.drain(..) {
+            let (Some(Stream { sink: Some(sink), is_welcomed, .. }), Some(member)) =
+                (self.streams.get_mut(&worker), members.get_mut(&worker))
+            else {
+                continue;
+            };
+            // If the stream is gone, the link still has the commands for the next one.
+            let send = |kind| drop(sink.send(Ok(v1::CoordinatorMessage { kind: Some(kind) })));
+            let received = member.link.received();
+            if !std::mem::replace(is_welcomed, true) {
+                send(Kind::Welcome(v1::Welcome { received, is_lasting: self.is_lasting }));
+            }
+            member.link.send_batches(|first, commands| {
+                send(Kind::Batch(v1::CommandBatch { first, commands, received }))
+            });
+        }
+    }
+}

@@ -1,0 +1,259 @@
+//! `journal.sqlite`, which lets a lasting coordinator carry on after its own death.
+//!
+//! Every step is on the disk before any of its effects leaves the process: a command, an
+//! acknowledgement, an event or an answer.
+
+use std::collections::BTreeMap;
+use std::fs::{File, TryLockError};
+use std::io::{self, BufWriter, Write};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use chipherd_model::{RunId, RunStatus};
+use rusqlite::{Connection, params};
+
+use crate::core::{Core, Step};
+use crate::sqlite::{self, Contents, Schema};
+
+const SCHEMA: Schema =
+    Schema { application_id: 0x6368_6a6f, format: 1, tables: include_str!("schema.sql") };
+const FINGERPRINT: &str = env!("CORE_FINGERPRINT");
+const PIECE_BYTES: usize = 1 << 20;
+/// A checkpoint is due after so many bytes of steps, or so much time. Both bound a replay.
+const CHECKPOINT_BYTES: usize = 64 << 20;
+const CHECKPOINT_INTERVAL: Duration = Duration::from_secs(60);
+const KEPT_RUNS: u32 = 10_000;
+
+/// How long each live run's log was.
+pub type LogLengths = BTreeMap<RunId, u64>;
+
+#[derive(Debug, thiserror::Error)]
+#[error("cannot use {}: {cause}", path.display())]
+pub struct JournalError {
+    path: PathBuf,
+    cause: Cause,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum Cause {
+    #[error("another coordinator is using it. Give each its own --state-dir.")]
+    InUse,
+    #[error(
+        "it has format {0}, from a later chipherd, and this one knows {ours}. Upgrade, or choose another --state-dir.",
+        ours = SCHEMA.format
+    )]
+    Newer(i64),
+    #[error("it is not chipherd's journal. Choose another --state-dir.")]
+    Foreign,
+    #[error("{0}. Make room if the disk is full; if the file is damaged, move it away.")]
+    Database(#[from] rusqlite::Error),
+    #[error("{0}")]
+    Io(#[from] io::Error),
+    #[error("{0}")]
+    Encoding(#[from] postcard::Error),
+    #[error("it was written by another build of chipherd")]
+    OtherBuild,
+}
+
+pub struct Journal {
+    path: PathBuf,
+    connection: Connection,
+    _lock: File,
+    pending: Vec<u8>,
+    new_runs: Vec<(RunStatus, String)>,
+    bytes_since_checkpoint: usize,
+    latest_checkpoint: (Duration, usize),
+}
+
+impl Journal {
+    pub fn open(state_dir: &Path) -> Result<Self, JournalError> {
+        let path = state_dir.join("journal.sqlite");
+        let open = || {
+            let lock = File::create(state_dir.join("journal.lock"))?;
+            lock.try_lock().map_err(|error| match error {
+                TryLockError::WouldBlock => Cause::InUse,
+                TryLockError::Error(error) => error.into(),
+            })?;
+            // A run's variables are in it. SQLite gives its side files the same mode.
+            File::options().create(true).append(true).mode(0o600).open(&path)?;
+            let mut connection = sqlite::open(&path)?;
+            match SCHEMA.look_for(&connection)? {
+                Contents::Ours => {}
+                Contents::Newer(format) => return Err(Cause::Newer(format)),
+                Contents::Foreign => return Err(Cause::Foreign),
+                Contents::Nothing => {
+                    let transaction = connection.transaction()?;
+                    SCHEMA.create(&transaction)?;
+                    transaction.commit()?;
+                }
+            }
+            connection.execute_batch("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA journal_size_limit = 16000000")?;
+            Ok((connection, lock))
+        };
+        let (connection, _lock) =
+            open().map_err(|cause| JournalError { path: path.clone(), cause })?;
+        let (pending, new_runs, bytes_since_checkpoint, latest_checkpoint) = Default::default();
+        Ok(Self {
+            path,
+            connection,
+            _lock,
+            pending,
+            new_runs,
+            bytes_since_checkpoint,
+            latest_checkpoint,
+        })
+    }
+
+    /// It is only durable after [`Self::commit`].
+    pub fn record(&mut self, now: Duration, step: &Step) -> Result<(), JournalError> {
+        if let Step::Submit(run, submitted, _) = step {
+            self.new_runs.push((submitted.status(*run), submitted.spec.project.clone()));
+        }
+        self.pending = postcard::to_extend(&(now, step), std::mem::take(&mut self.pending))
+            .map_err(|it| self.failed(it))?;
+        Ok(())
+    }
+
+    pub fn commit(&mut self) -> Result<(), JournalError> {
+        let (batch, new_runs) =
+            (std::mem::take(&mut self.pending), std::mem::take(&mut self.new_runs));
+        self.bytes_since_checkpoint += batch.len();
+        self.write(|transaction| {
+            transaction.prepare_cached("INSERT INTO steps (batch) VALUES (?)")?.execute([&batch])?;
+            for (run, project) in &new_runs {
+                transaction.execute(
+                    r#"INSERT OR REPLACE INTO runs (id, project, submitter, "group", priority) VALUES (?, ?, ?, ?, ?)"#,
+                    params![run.id.0 as i64, project, run.submitter, run.group, run.priority],
+                )?;
+            }
+            Ok(())
+        })
+    }
+
+    pub fn is_due_for_checkpoint(&self, core: &Core) -> bool {
+        let (time, size) = self.latest_checkpoint;
+        let is_late = core.runs.is_empty() || core.now >= time + CHECKPOINT_INTERVAL;
+        let has_steps = self.bytes_since_checkpoint + self.pending.len() > 0;
+        // A large state is saved less often, so that saving costs no more than the steps did.
+        self.bytes_since_checkpoint > CHECKPOINT_BYTES.max(size)
+            || (has_steps && is_late && core.now >= time + Duration::from_secs(1))
+    }
+
+    /// The logs must be on the disk up to these lengths.
+    pub fn checkpoint(&mut self, core: &Core, logs: &LogLengths) -> Result<(), JournalError> {
+        let mut size = 0;
+        self.write(|transaction| {
+            transaction.execute_batch("DELETE FROM checkpoint; DELETE FROM steps")?;
+            let mut pieces = BufWriter::with_capacity(PIECE_BYTES, Pieces(transaction, &mut size));
+            postcard::to_io(&(core, logs), &mut pieces)?;
+            pieces.flush()?;
+            transaction.execute("DELETE FROM runs WHERE id <= (SELECT id FROM runs ORDER BY id DESC LIMIT 1 OFFSET ?)", [KEPT_RUNS])?;
+            Ok(())
+        })?;
+        self.pending.clear();
+        (self.bytes_since_checkpoint, self.latest_checkpoint) = (0, (core.now, size));
+        Ok(())
+    }
+
+    pub fn read_checkpoint(&self) -> Result<(Core, LogLengths), Cause> {
+        let mut statement =
+            self.connection.prepare("SELECT fingerprint, piece FROM checkpoint ORDER BY number")?;
+        let (mut rows, mut bytes) = (statement.query([])?, Vec::new());
+        while let Some(row) = rows.next()? {
+            if row.get::<_, String>(0)? != FINGERPRINT {
+                return Err(Cause::OtherBuild);
+            }
+            bytes.extend(row.get::<_, Vec<u8>>(1)?);
+        }
+        Ok(if bytes.is_empty() { Default::default() } else { postcard::from_bytes(&bytes)? })
+    }
+
+    pub fn replay(
+        &self,
+        mut apply: impl FnMut(Duration, Step) -> io::Result<()>,
+    ) -> Result<(), Cause> {
+        let mut statement = self.connection.prepare("SELECT batch FROM steps ORDER BY number")?;
+        for batch in statement.query_map([], |row| row.get::<_, Vec<u8>>(0))? {
+            let batch = batch?;
+            let mut rest = &batch[..];
+            while !rest.is_empty() {
+                let ((now, step), after) = postcard::take_from_bytes(rest)?;
+                apply(now, step)?;
+                rest = after;
+            }
+        }
+        Ok(())
+    }
+
+    pub fn record_verdict(&mut self, run: &RunStatus) -> Result<(), JournalError> {
+        let values = params![
+            run.id.0 as i64,
+            run.cases as i64,
+            run.settled as i64,
+            run.failed as i64,
+            run.exit_code
+        ];
+        let update =
+            "UPDATE runs SET cases = ?2, settled = ?3, failed = ?4, exit_code = ?5 WHERE id = ?1";
+        self.connection.execute(update, values).map(drop).map_err(|error| self.failed(error))
+    }
+
+    /// The latest first. Their state is left open.
+    pub fn latest_runs(&self, count: usize) -> Result<Vec<RunStatus>, JournalError> {
+        let read = || -> rusqlite::Result<_> {
+            let mut statement = self.connection.prepare_cached(
+                r#"SELECT id, submitter, "group", priority, cases, settled, failed, exit_code FROM runs ORDER BY id DESC LIMIT ?"#,
+            )?;
+            let rows = statement.query_map([count as i64], |row| {
+                let number = |column| row.get::<_, i64>(column).map(|it| it as u64);
+                Ok(RunStatus {
+                    id: RunId(number(0)?),
+                    submitter: row.get(1)?,
+                    group: row.get(2)?,
+                    priority: row.get(3)?,
+                    state: String::new(),
+                    cases: number(4)?,
+                    settled: number(5)?,
+                    failed: number(6)?,
+                    exit_code: row.get(7)?,
+                })
+            })?;
+            rows.collect()
+        };
+        read().map_err(|error| self.failed(error))
+    }
+
+    fn write(
+        &mut self,
+        change: impl FnOnce(&Connection) -> Result<(), Cause>,
+    ) -> Result<(), JournalError> {
+        let write = || {
+            let transaction = self.connection.transaction()?;
+            change(&transaction)?;
+            Ok(transaction.commit()?)
+        };
+        let result: Result<(), Cause> = write();
+        result.map_err(|cause| self.failed(cause))
+    }
+
+    pub fn failed(&self, cause: impl Into<Cause>) -> JournalError {
+        JournalError { path: self.path.clone(), cause: cause.into() }
+    }
+}
+
+/// Each write is a row, so that a large state is never in memory twice.
+struct Pieces<'a>(&'a Connection, &'a mut usize);
+
+impl Write for Pieces<'_> {
+    fn write(&mut self, piece: &[u8]) -> io::Result<usize> {
+        let insert = "INSERT INTO checkpoint (fingerprint, piece) VALUES (?, ?)";
+        self.0.execute(insert, params![FINGERPRINT, piece]).map_err(io::Error::other)?;
+        *self.1 += piece.len();
+        Ok(piece.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}

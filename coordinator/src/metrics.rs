@@ -1,0 +1,97 @@
+//! `/metrics`, on the same port as gRPC and behind the same TLS and tokens.
+
+use axum::http::{HeaderMap, StatusCode, header};
+use axum::response::{IntoResponse, Response};
+use chipherd_model::{Outcome, PoolStatus};
+use chipherd_proto::AUTHORIZATION;
+use prometheus_client::metrics::counter::Counter;
+use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::gauge::Gauge;
+use prometheus_client::registry::Registry;
+
+use crate::access::Guard;
+use crate::hub::Input;
+use crate::services::Service;
+
+const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+
+type Labelled<const N: usize, Value, Metric> = Family<[(&'static str, Value); N], Metric>;
+
+#[derive(Default)]
+pub struct Metrics {
+    results: Labelled<1, &'static str, Counter>,
+    runs_ended: Labelled<1, u32, Counter>,
+}
+
+impl Metrics {
+    pub fn count_result(&self, outcome: Outcome) {
+        self.results.get_or_create(&[("outcome", outcome.name())]).inc();
+    }
+
+    pub fn count_run(&self, exit_code: Option<u8>) {
+        self.runs_ended.get_or_create(&[("exit_code", exit_code.unwrap_or(3).into())]).inc();
+    }
+
+    fn render(&self, status: &PoolStatus) -> String {
+        let by_state = |all: &[&'static str], states: &mut dyn Iterator<Item = &str>| {
+            let family = Labelled::<1, &'static str, Gauge>::default();
+            let states: Vec<_> = states.collect();
+            for state in all {
+                family
+                    .get_or_create(&[("state", *state)])
+                    .set(states.iter().filter(|it| *it == state).count() as i64);
+            }
+            family
+        };
+        let mut workers = status.workers.iter().map(|worker| worker.state());
+        let mut devices = status
+            .workers
+            .iter()
+            .flat_map(|worker| worker.devices.iter().map(|it| worker.state_of(it.index)));
+        let mut runs = status.runs.iter().map(|run| &*run.state);
+
+        let mut registry = Registry::with_prefix("chipherd");
+        registry.register(
+            "workers",
+            "Workers in the pool",
+            by_state(&["ready", "draining", "disconnected"], &mut workers),
+        );
+        registry.register(
+            "devices",
+            "Their devices",
+            by_state(&["free", "leased", "withheld", "quarantined"], &mut devices),
+        );
+        registry.register(
+            "runs",
+            "Runs that have not ended",
+            by_state(&["waiting", "running"], &mut runs),
+        );
+        registry.register(
+            "runs_ended",
+            "Runs that have ended since the start",
+            self.runs_ended.clone(),
+        );
+        registry.register(
+            "results",
+            "Attempts that have ended since the start",
+            self.results.clone(),
+        );
+        let mut text = String::new();
+        // Writing to a string cannot fail.
+        let _ = prometheus_client::encoding::text::encode(&mut text, &registry);
+        text
+    }
+}
+
+pub async fn serve(service: Service, guard: Guard, headers: HeaderMap) -> Response {
+    if let Err(refusal) = guard.check(headers.get(AUTHORIZATION).map(|it| it.as_bytes())) {
+        return (StatusCode::UNAUTHORIZED, refusal.message().to_owned()).into_response();
+    }
+    match service.ask(Input::Status).await {
+        Ok(status) => {
+            ([(header::CONTENT_TYPE, CONTENT_TYPE)], service.shared.metrics.render(&status))
+                .into_response()
+        }
+        Err(_) => StatusCode::SERVICE_UNAVAILABLE.into_response(),
+    }
+}

@@ -1,0 +1,22 @@
+use chipherd_proto::v1::pool_server::Pool;
+use chipherd_proto::{ToWire, v1};
+use tonic::{Request, Response};
+
+use super::{Answer, Service};
+use crate::hub::Input;
+
+#[tonic::async_trait]
+impl Pool for Service {
+    async fn status(&self, _: Request<v1::Empty>) -> Answer<v1::PoolStatus> {
+        Ok(Response::new(self.ask(Input::Status).await?.to_wire()))
+    }
+
+    async fn drain(&self, request: Request<v1::WorkerName>) -> Answer<v1::Empty> {
+        self.order(|reply| Input::Drain(request.into_inner().name, reply)).await
+    }
+
+    async fn restore(&self, request: Request<v1::RestoreRequest>) -> Answer<v1::Empty> {
+        let v1::RestoreRequest { name, device } = request.into_inner();
+        self.order(|reply| Input::Restore(name, device, reply)).await
+    }
+}

@@ -1,0 +1,75 @@
+use chipherd_model::{RunId, RunSpec, VariantId};
+use chipherd_proto::v1::runs_server::Runs;
+use chipherd_proto::{FromWire, check_protocol, v1};
+use tokio::sync::mpsc;
+use tokio_stream::wrappers::ReceiverStream;
+use tonic::{Request, Response, Status};
+
+use super::{Answer, Service};
+use crate::core::Submitted;
+use crate::hub::Input;
+use crate::log::LogReader;
+
+/// For a name that is shown to operators and stored with each run.
+const MAX_NAME_BYTES: usize = 256;
+
+#[tonic::async_trait]
+impl Runs for Service {
+    type FollowStream = ReceiverStream<Result<v1::EventBatch, Status>>;
+
+    async fn submit(&self, request: Request<v1::SubmitRequest>) -> Answer<v1::RunRef> {
+        let v1::SubmitRequest { protocol, spec, request } = request.into_inner();
+        check_protocol(protocol)?;
+        let spec = RunSpec::from_wire(spec)?;
+        if [&spec.project, &spec.submitter]
+            .into_iter()
+            .chain(&spec.group)
+            .any(|it| it.len() > MAX_NAME_BYTES)
+        {
+            return Err(Status::invalid_argument(format!(
+                "the name of a group, project or submitter may have {MAX_NAME_BYTES} bytes at most"
+            )));
+        }
+        let (trees, histories) =
+            (self.hold_trees(&spec).await?, self.shared.history.advice(&spec).await);
+        let submitted = Box::new(Submitted { spec, request });
+        let run = self.ask(|reply| Input::Submit { submitted, histories, trees, reply }).await?;
+        Ok(Response::new(v1::RunRef { run: run.0 }))
+    }
+
+    async fn follow(&self, request: Request<v1::FollowRequest>) -> Answer<Self::FollowStream> {
+        let v1::FollowRequest { run, received } = request.into_inner();
+        let reader = self.ask(|reply| Input::Follow { run: RunId(run), received, reply }).await?;
+        let (client, batches) = mpsc::channel(1);
+        tokio::spawn(send_log(reader, client));
+        Ok(Response::new(batches.into()))
+    }
+
+    async fn confirm(&self, request: Request<v1::ConfirmRequest>) -> Answer<v1::Empty> {
+        let v1::ConfirmRequest { run, variant } = request.into_inner();
+        self.order(|reply| Input::Confirm(RunId(run), VariantId(variant), reply)).await
+    }
+
+    async fn cancel(&self, request: Request<v1::CancelRequest>) -> Answer<v1::Empty> {
+        let v1::CancelRequest { run, stop } = request.into_inner();
+        let stop = FromWire::from_wire(stop)?;
+        self.order(|reply| Input::Cancel(RunId(run), stop, reply)).await
+    }
+}
+
+async fn send_log(mut reader: LogReader, client: mpsc::Sender<Result<v1::EventBatch, Status>>) {
+    loop {
+        let batch = tokio::select! {
+            batch = reader.next_batch() => batch,
+            () = client.closed() => return,
+        };
+        let Some(batch) = batch.transpose() else { return };
+        let is_last = batch.is_err();
+        let batch = batch.map(|events| v1::EventBatch { events });
+        if client.send(batch.map_err(|error| Status::data_loss(error.to_string()))).await.is_err()
+            || is_last
+        {
+            return;
+        }
+    }
+}

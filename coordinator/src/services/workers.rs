@@ -1,0 +1,49 @@
+use chipherd_model::{Offer, WorkerId};
+use chipherd_proto::v1::worker_message::Kind;
+use chipherd_proto::v1::workers_server::Workers;
+use chipherd_proto::{FromWire, check_protocol, v1};
+use tokio::sync::mpsc;
+use tokio_stream::wrappers::UnboundedReceiverStream;
+use tonic::{Request, Response, Status, Streaming};
+
+use super::{Answer, Service};
+use crate::hub::Input;
+
+#[tonic::async_trait]
+impl Workers for Service {
+    type AttachStream = UnboundedReceiverStream<Result<v1::CoordinatorMessage, Status>>;
+
+    async fn attach(
+        &self,
+        request: Request<Streaming<v1::WorkerMessage>>,
+    ) -> Answer<Self::AttachStream> {
+        let mut stream = request.into_inner();
+        let Some(Kind::Hello(mut hello)) = stream.message().await?.and_then(|it| it.kind) else {
+            return Err(Status::invalid_argument("a worker's first message is Hello"));
+        };
+        check_protocol(hello.protocol)?;
+        let (worker, offer) = (WorkerId(hello.worker), Offer::from_wire(hello.offer.take())?);
+        offer.check_limits().map_err(Status::failed_precondition)?;
+        let (sink, commands) = mpsc::unbounded_channel();
+        self.ask(|reply| Input::Attach { hello, offer, sink, reply }).await?;
+        tokio::spawn(relay(worker, stream, self.hub.clone()));
+        Ok(Response::new(commands.into()))
+    }
+}
+
+async fn relay(
+    worker: WorkerId,
+    mut stream: Streaming<v1::WorkerMessage>,
+    hub: mpsc::Sender<Input>,
+) {
+    while let Ok(Some(message)) = stream.message().await {
+        let input = match message.kind {
+            Some(Kind::Batch(batch)) => Input::Updates(worker, batch),
+            Some(Kind::Goodbye(_)) => Input::Goodbye(worker),
+            Some(Kind::Hello(_)) | None => continue,
+        };
+        if hub.send(input).await.is_err() {
+            return;
+        }
+    }
+}

@@ -1,0 +1,49 @@
+//! How our SQLite files say what they are.
+
+use std::path::Path;
+
+use rusqlite::Connection;
+
+pub struct Schema {
+    /// Tells the file from someone else's.
+    pub application_id: i64,
+    pub format: i64,
+    pub tables: &'static str,
+}
+
+pub enum Contents {
+    Nothing,
+    Ours,
+    Newer(i64),
+    Foreign,
+}
+
+pub fn open(path: &Path) -> rusqlite::Result<Connection> {
+    // A relative path might be taken for a URI.
+    Connection::open(Path::new(".").join(path))
+}
+
+impl Schema {
+    pub fn look_for(&self, connection: &Connection) -> rusqlite::Result<Contents> {
+        let facts = connection.query_row(
+            "SELECT application_id, user_version, (SELECT count(*) FROM sqlite_schema)
+             FROM pragma_application_id, pragma_user_version",
+            [],
+            |row| <(i64, i64, i64)>::try_from(row),
+        )?;
+        Ok(match facts {
+            (0, 0, 0) => Contents::Nothing,
+            (id, format, _) if id == self.application_id && format == self.format => Contents::Ours,
+            (id, format, _) if id == self.application_id && format > self.format => {
+                Contents::Newer(format)
+            }
+            _ => Contents::Foreign,
+        })
+    }
+
+    pub fn create(&self, transaction: &rusqlite::Transaction) -> rusqlite::Result<()> {
+        transaction.execute_batch(self.tables)?;
+        transaction.pragma_update(None, "application_id", self.application_id)?;
+        transaction.pragma_update(None, "user_version", self.format)
+    }
+}

@@ -1,0 +1,109 @@
+//! `chipherd status`.
+
+use std::time::{Duration, SystemTime};
+
+use chipherd_model::{PoolStatus, RunStatus, WorkerStatus, text};
+use console::{Alignment, Style, measure_text_width, pad_str};
+
+use crate::terminal::words::{one_line, whole_time};
+
+/// Fields are only ever added.
+const JSON_VERSION: u32 = 1;
+
+pub fn json(status: &PoolStatus) -> String {
+    let mut json = serde_json::json!(status);
+    json["version"] = JSON_VERSION.into();
+    format!("{json:#}")
+}
+
+pub fn text(status: &PoolStatus, now: SystemTime) -> String {
+    let workers = table(
+        ["WORKER", "STATE", "DEVICES", "IN USE", "LABELS"],
+        status.workers.iter().map(worker_row),
+        "No worker has joined.",
+    );
+    let troubles = status.workers.iter().flat_map(|worker| {
+        worker.troubles.iter().map(|it| {
+            [
+                worker.name.clone(),
+                it.device.to_string(),
+                worker.state_of(it.device).into(),
+                format!("it {}", it.why),
+            ]
+        })
+    });
+    let runs = status.runs.iter().map(|run| run_row(status, run, now));
+    let tables = [
+        workers,
+        table(["WORKER", "DEVICE", "STATE", "WHY"], troubles, ""),
+        table(
+            ["RUN", "STATE", "AGE", "DONE", "FAILED", "LEASES", "PRIORITY", "GROUP", "FROM"],
+            runs,
+            "No run has been submitted.",
+        ),
+    ];
+    text::join(tables.iter().filter(|table| !table.is_empty()), "\n\n")
+}
+
+fn worker_row(worker: &WorkerStatus) -> [String; 5] {
+    let devices = match worker.devices.first() {
+        Some(first) => format!("{} x {}", worker.devices.len(), first.model),
+        None => "none".to_owned(),
+    };
+    let mut runs: Vec<_> = worker.leases.iter().map(|lease| lease.run).collect();
+    runs.sort();
+    runs.dedup();
+    let uses = runs.iter().map(|run| {
+        let leases = worker.leases.iter().filter(|lease| lease.run == *run);
+        let each = leases.map(|it| {
+            if it.devices.is_empty() { "cpu".to_owned() } else { text::join(&it.devices, "+") }
+        });
+        format!("{} by {run}", text::join(each, ","))
+    });
+    [
+        worker.name.clone(),
+        worker.state().into(),
+        devices,
+        text::join(uses, "; "),
+        worker.labels.join(" "),
+    ]
+}
+
+fn run_row(status: &PoolStatus, run: &RunStatus, now: SystemTime) -> [String; 9] {
+    let leases =
+        status.workers.iter().flat_map(|worker| &worker.leases).filter(|it| it.run == run.id);
+    [
+        run.id.to_string(),
+        run.exit_code.map_or_else(|| run.state.clone(), |code| format!("exit {code}")),
+        whole_time(now.duration_since(run.id.submitted()).unwrap_or(Duration::ZERO)),
+        format!("{}/{}", run.settled, run.cases),
+        run.failed.to_string(),
+        leases.count().to_string(),
+        run.priority.to_string(),
+        run.group.clone().unwrap_or_default(),
+        run.submitter.clone(),
+    ]
+}
+
+fn table<const N: usize>(
+    heads: [&str; N],
+    rows: impl Iterator<Item = [String; N]>,
+    if_empty: &str,
+) -> String {
+    let cell = |text: String| if text.is_empty() { "-".to_owned() } else { one_line(&text) };
+    let rows: Vec<_> =
+        [heads.map(str::to_owned)].into_iter().chain(rows.map(|row| row.map(cell))).collect();
+    if rows.len() == 1 {
+        return if_empty.to_owned();
+    }
+    let widths: [usize; N] = std::array::from_fn(|column| {
+        rows.iter().map(|row| measure_text_width(&row[column])).max().unwrap_or(0)
+    });
+    let lines = rows.iter().enumerate().map(|(number, row)| {
+        let cells =
+            row.iter().zip(widths).map(|(text, width)| pad_str(text, width, Alignment::Left, None));
+        let style = if number == 0 { Style::new().bold() } else { Style::new() };
+        style.apply_to(text::join(cells, "  ").trim_end().to_owned())
+    });
+    text::join(lines, "\n")
+}

@@ -1,0 +1,73 @@
+//! Several runs on one pool.
+
+use std::time::Duration;
+
+use chipherd_model::*;
+
+use crate::scenario::Scenario;
+use crate::world::World;
+
+const SECOND: Duration = Duration::from_secs(1);
+
+/// On one host of four devices. Each is files, tests of a second in each, and when it comes.
+fn pool(runs: &[(usize, usize, u32)]) -> Scenario {
+    let mut it = Scenario::uniform(0, 0, SECOND);
+    let suites = runs.iter().map(|(files, tests, start)| {
+        let mut suite = Scenario::uniform(*files, *tests, SECOND).suites.remove(0);
+        suite.submitted = SECOND * *start;
+        suite
+    });
+    it.suites = suites.collect();
+    it
+}
+
+fn seconds(world: &World, run: usize) -> f64 {
+    world.runs[run].state.elapsed.as_secs_f64()
+}
+
+fn tests_begun(world: &World, run: usize, from: u32, to: u32) -> f64 {
+    let executions = world.runs[run].executions.iter();
+    executions.filter(|it| (SECOND * from..SECOND * to).contains(&it.span.start)).count() as f64
+}
+
+#[test]
+fn a_short_run_does_not_wait_for_a_long_ones_files() {
+    let world = World::run(pool(&[(4, 500, 0), (2, 2, 20)]));
+    assert!(seconds(&world, 1) < 9.0 && seconds(&world, 0) < 520.0, "{}", seconds(&world, 1));
+}
+
+#[test]
+fn shares_follow_priorities_and_then_stay_put() {
+    for (priority, share) in [(0, 0.5), (2, 0.8), (-2, 0.2)] {
+        let mut it = pool(&[(20, 50, 0), (20, 50, 10)]);
+        it.suites[1].spec.priority = priority;
+        let world = World::run(it);
+        let [first, second] = [0, 1].map(|run| tests_begun(&world, run, 30, 130));
+        assert!(
+            first + second > 380.0 && (second / 400.0 - share).abs() < 0.06,
+            "{priority}: {first} {second}"
+        );
+    }
+}
+
+#[test]
+fn a_whole_host_test_is_not_starved_whatever_its_priority() {
+    for (priority, most) in [(0, 12.0), (-2, 120.0)] {
+        let mut it = pool(&[(100, 10, 0), (100, 10, 0), (1, 1, 20)]);
+        it.suites[2].files[0].tests[0].need = Need::WHOLE_HOST;
+        it.suites[2].spec.priority = priority;
+        let world = World::run(it);
+        assert!(seconds(&world, 2) < most, "{priority}: {}", seconds(&world, 2));
+    }
+}
+
+#[test]
+fn more_runs_than_devices_all_make_progress_and_say_why_they_wait() {
+    let world = World::run(pool(&[(10, 20, 0); 7]));
+    let begun: Vec<_> = (0..7).map(|run| tests_begun(&world, run, 0, 200)).collect();
+    assert!(
+        begun.iter().all(|count| *count > 80.0) && begun.iter().sum::<f64>() > 600.0,
+        "{begun:?}"
+    );
+    assert!(world.runs[6].notices.iter().any(|it| it.contains("in use by")));
+}

@@ -1,0 +1,45 @@
+"""How soon a large tree is ready on a worker."""
+
+import os
+import socket
+import statistics
+import time
+
+from common import CHIPHERD
+
+from .race import Track, chipherd
+
+FILES = 20_000
+
+
+def unchanged(track: Track) -> None:
+    """Timed from the client's start until pytest, on the worker, imports the suite's conftest."""
+    for number in range(FILES):
+        (track.folder / f"data/{number // 100}").mkdir(parents=True, exist_ok=True)
+        track.write(f"data/{number // 100}/{number}.txt", os.urandom(2000).hex())
+    mark = track.folder / ".chipherd/begun"
+    track.write("conftest.py", f"import time\nopen({str(mark)!r}, 'w').write(str(time.monotonic()))")
+    track.write("test_a.py", "def test_a(): pass")
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        address = f"127.0.0.1:{free.getsockname()[1]}"
+    daemons = [
+        track.start([CHIPHERD, *arguments.split()])
+        for arguments in (
+            f"coordinator --listen {address} --state-dir .chipherd/coordinator",
+            f"worker --coordinator {address} --simulate 1 --state-dir .chipherd/worker",
+        )
+    ]
+
+    def seconds() -> float:
+        start = time.monotonic()
+        if track.start(chipherd(f"--coordinator {address}", "test_a.py")).wait():
+            raise SystemExit("the run failed")
+        return float(mark.read_text()) - start
+
+    try:
+        first, later = seconds(), statistics.median(seconds() for _ in range(track.rounds))
+        print(f"  {FILES:,} files of 4 kB: {first:.2f} s at first, and {later:.2f} s when unchanged")
+    finally:
+        for daemon in daemons:
+            daemon.terminate()
+            daemon.wait()

@@ -1,0 +1,164 @@
+"""Tokens, TLS, and the user that tests run as."""
+
+import os
+import shutil
+import subprocess
+import tempfile
+import urllib.error
+import urllib.request
+from pathlib import Path
+
+import pytest
+from support.pool import TOKEN, Pool, require
+from support.project import CHIPHERD, REPOSITORY, Project
+
+NO_TOKEN = {"CHIPHERD_TOKEN": ""}
+PASSES = "def test_a(): witness.record('env', dict(os.environ))"
+
+
+def make_credentials(project, *hosts, name="keys"):
+    folder = project.scratch / name
+    assert project.chipherd("credentials", folder, *(f"--host={it}" for it in hosts)).wait().code == 0
+    return folder
+
+
+def serving_flags(keys):
+    return [
+        *("--tls-cert", keys / "coordinator.pem", "--tls-key", keys / "coordinator.key"),
+        *("--token-file", keys / "token", "--worker-token-file", keys / "worker-token"),
+    ]
+
+
+@pytest.mark.parametrize("token", ["", "wrong"])
+def test_every_call_needs_the_token(pool, project, token):
+    pool.serve().worker()
+    project.module("test_a.py", PASSES)
+    env = {"CHIPHERD_TOKEN": token}
+    refused = [
+        pool.run(env=env),
+        pool.run("--tree=in-place", env=env),
+        pool.operate("status", env=env),
+        pool.operate("drain", "one", env=env),
+        project.worker(pool.address, "stranger", env=env).wait(),
+    ]
+    assert all(it.code == 3 and "token" in it.output for it in refused) and not project.events("env")
+    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    with pytest.raises(urllib.error.HTTPError, match="401"):
+        direct.open(f"http://{pool.address}/metrics")
+
+
+def test_the_workers_token_submits_nothing_and_no_token_leaks(pool, project):
+    project.env |= {"CHIPHERD_WORKER_TOKEN": "only-for-workers", "CHIPHERD_LOG": "trace"}
+    worker = pool.serve().worker(env=NO_TOKEN)
+    project.module("test_a.py", PASSES)
+    for refused in (pool.run, lambda **it: pool.operate("status", **it)):
+        assert "workers' token" in refused(env={"CHIPHERD_TOKEN": "only-for-workers"}).output
+    run = pool.run("--env", "CHIPHERD_*")
+    stored = [it.read_bytes() for it in project.scratch.rglob("journal.sqlite*")]
+    seen = [repr(project.values("env")), repr(stored), run.output, worker.output, pool.coordinator.output]
+    assert run.code == 0 and not [it for it in seen if TOKEN in it or "only-for-workers" in it]
+
+
+@pytest.mark.parametrize("command", [["coordinator", "--listen"], ["run", "--listen"]], ids=" ".join)
+def test_other_addresses_need_a_token_and_tls(project, command):
+    keys = make_credentials(project, "localhost")
+    for flags, missing in [(serving_flags(keys)[:4], "a token"), (serving_flags(keys)[4:], "TLS")]:
+        refused = project.chipherd(*command, "0.0.0.0:0", *flags).wait()
+        assert refused.code == 4 and f"needs {missing}" in refused.output
+
+
+def test_only_the_right_authority_and_name_are_trusted(pool, project):
+    keys, other = make_credentials(project, "127.0.0.1"), make_credentials(project, "127.0.0.1", name="b")
+    assert (keys / "token").stat().st_mode & 0o077 == (keys / "coordinator.key").stat().st_mode & 0o077 == 0
+    assert project.chipherd("credentials", keys, "--host=a").wait().code == 4
+    pool.serve(*serving_flags(keys))
+    # As an editor on Windows saves them.
+    for path in (keys / "token", keys / "ca.pem"):
+        path.write_bytes(b"\xef\xbb\xbf" + path.read_bytes().replace(b"\n", b"\r\n"))
+
+    def status(*flags):
+        return pool.operate("status", "--token-file", keys / "token", *flags)
+
+    assert status("--tls-ca", keys / "ca.pem").code == 0
+    assert "TLS failed" in status("--tls-ca", other / "ca.pem").output
+    assert "--tls-ca" in status().output
+    pool.address = pool.address.replace("127.0.0.1", "localhost")
+    assert "TLS failed" in status("--tls-ca", keys / "ca.pem").output
+
+
+@pytest.fixture
+def hosts():
+    """Two network namespaces with a link between them: 10.0.0.1 and 10.0.0.2."""
+    names = [f"chipherd-test-{os.getpid()}-{side}" for side in "ab"]
+    try:
+        made = shutil.which("ip") and all(subprocess.call(["ip", "netns", "add", it]) == 0 for it in names)
+        require(made, "iproute2, and the right to make network namespaces")
+        steps = [f"-n {names[0]} link add v type veth peer v netns {names[1]}"]
+        for number, name in enumerate(names, 1):
+            steps += [f"-n {name} addr add 10.0.0.{number}/24 dev v"]
+            steps += [f"-n {name} link set {link} up" for link in ("v", "lo")]
+        for step in steps:
+            subprocess.run(["ip", *step.split()], check=True)
+        yield [["ip", "netns", "exec", name] for name in names]
+    finally:
+        for name in filter(lambda it: Path("/run/netns", it).exists(), names):
+            subprocess.run(["ip", "netns", "delete", name], check=True)
+
+
+def test_a_pool_over_tls_whose_worker_cannot_see_the_client(project, hosts):
+    (here, there), keys, address = hosts, make_credentials(project, "10.0.0.1"), "10.0.0.1:7070"
+    project.module(
+        "test_a.py",
+        f"""
+        def test_a():
+            assert os.listdir({str(project.root)!r}) == []
+            open("result.txt", "w").write("from afar")
+        """,
+    )
+    elsewhere = {"cwd": project.scratch}
+    project.spawn(*here, CHIPHERD, "coordinator", "--listen", address, *serving_flags(keys), **elsewhere)
+    dial = ["--coordinator", address, "--tls-ca", keys / "ca.pem", "--token-file"]
+    # `ip netns exec` gives the command its own mounts.
+    hidden = ["sh", "-c", 'mount -t tmpfs none "$0" && exec "$@"', project.root]
+    worker = ["worker", "--simulate=2", "--state-dir=worker", *dial, keys / "worker-token"]
+    project.spawn(*there, *hidden, CHIPHERD, *worker, **elsewhere)
+    flags = ["--python", project.python, "--artifacts=*.txt", *dial, keys / "token"]
+    assert project.spawn(*here, CHIPHERD, "run", *flags).wait().code == 0
+    assert (project.root / "result.txt").read_text() == "from afar"
+
+
+def test_tests_that_run_as_another_user_cannot_read_the_token():
+    require(os.geteuid() == 0 and Path("/usr/bin/python3").exists(), "root and the system's Python")
+    with tempfile.TemporaryDirectory() as scratch, Project(Path(scratch), "/usr/bin/python3") as project:
+        os.chmod(scratch, 0o755)
+        # This checkout and its interpreter may be closed to others.
+        installed = Path(pytest.__file__).parents[1]
+        for pattern in ("pytest", "_pytest", "pluggy*", "iniconfig", "packaging", "pygments"):
+            for path in installed.glob(pattern):
+                shutil.copytree(path, Path(scratch, "lib", path.name))
+        shutil.copy(installed / "py.py", Path(scratch, "lib"))
+        pool = Pool(project).serve()
+        worker = pool.worker("one", "--run-as", "nobody", env={"PYTHONPATH": f"{scratch}/lib"})
+        project.module(
+            "test_a.py",
+            f"""
+            def test_a(tmp_path):
+                assert os.getuid() == 65534 and 0 not in os.getgroups()
+                with pytest.raises(PermissionError): open("/proc/{worker.process.pid}/environ")
+                open("made.txt", "x").write("mine")
+            def test_crash(): print("last words", flush=True); os.abort()
+            """,
+        )
+        for _ in range(2):
+            run = pool.run("--artifacts=made.txt")
+            assert run.result == (1, {"passed": 1, "error": 1}) and "last words" in run.output
+            (project.root / "made.txt").unlink()
+
+
+def test_the_systemd_units_are_valid(tmp_path):
+    require(shutil.which("systemd-analyze"), "systemd-analyze")
+    for unit in (REPOSITORY / "deploy").glob("*.service"):
+        (tmp_path / unit.name).write_text(unit.read_text().replace("/usr/local/bin/chipherd", CHIPHERD))
+    units = sorted(tmp_path.iterdir())
+    checked = subprocess.run(["systemd-analyze", "verify", *units], capture_output=True, text=True)
+    assert (len(units), checked.returncode, checked.stdout + checked.stderr) == (2, 0, "")

@@ -1,0 +1,145 @@
+//! A tree's listing. One that has been read cannot name anything outside the tree.
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::path::{Path, PathBuf};
+
+use chipherd_model::Digest;
+use chipherd_proto::v1::{self, tree_entry::Kind};
+use chipherd_proto::{FromWire, ToWire};
+use prost::Message;
+
+use crate::TreeError;
+
+const FORMAT: u32 = 1;
+pub const MAX_ENTRIES: usize = 500_000;
+const MAX_DEPTH: usize = 100;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Entry {
+    Folder { mode: u32 },
+    File { mode: u32, digest: Digest },
+    Link(PathBuf),
+}
+
+#[derive(Debug, Default, PartialEq)]
+pub struct Manifest(pub(crate) BTreeMap<PathBuf, Entry>);
+
+/// Whether a path is relative and leads only downwards.
+pub fn is_plain(path: &Path) -> bool {
+    let mut parts = path.as_os_str().as_bytes().split(|byte| *byte == b'/');
+    parts.all(|part| !matches!(part, b"" | b"." | b"..") && !part.contains(&0))
+}
+
+impl Manifest {
+    pub const MAX_BYTES: u64 = 256 << 20;
+
+    pub fn encode(&self) -> Vec<u8> {
+        let entries = self.0.iter().map(|(path, entry)| {
+            let (mode, kind) = match entry {
+                Entry::Folder { mode } => (*mode, Kind::Folder(v1::Empty {})),
+                Entry::File { mode, digest } => (*mode, Kind::FileDigest(digest.to_wire())),
+                Entry::Link(target) => (0, Kind::LinkTarget(target.as_os_str().as_bytes().into())),
+            };
+            v1::TreeEntry { path: path.as_os_str().as_bytes().into(), mode, kind: Some(kind) }
+        });
+        v1::Manifest { format: FORMAT, entries: entries.collect() }.encode_to_vec()
+    }
+
+    pub fn decode(bytes: &[u8]) -> Result<Self, TreeError> {
+        let refused = |why: &dyn std::fmt::Display| {
+            TreeError::Refused(format!("the tree's listing is refused: {why}"))
+        };
+        let wire = v1::Manifest::decode(bytes).map_err(|error| refused(&error))?;
+        if wire.format != FORMAT {
+            return Err(refused(&format!(
+                "it has format {}, and this release knows {FORMAT}",
+                wire.format
+            )));
+        }
+        if wire.entries.len() > MAX_ENTRIES {
+            return Err(refused(&format!("it has more than {MAX_ENTRIES} entries")));
+        }
+        let mut entries = BTreeMap::new();
+        for v1::TreeEntry { path, mode, kind } in wire.entries {
+            let (path, mode) = (PathBuf::from(OsString::from_vec(path)), mode & 0o777);
+            let entry = match kind {
+                Some(Kind::Folder(_)) => Entry::Folder { mode: mode | 0o700 },
+                Some(Kind::FileDigest(digest)) => Entry::File {
+                    mode,
+                    digest: Digest::from_wire(digest).map_err(|it| refused(&it))?,
+                },
+                Some(Kind::LinkTarget(target)) => Entry::Link(OsString::from_vec(target).into()),
+                None => return Err(refused(&"an entry has no kind")),
+            };
+            // So nothing lies behind a link.
+            let is_in_folder = |parent: &Path| {
+                parent.as_os_str().is_empty()
+                    || matches!(entries.get(parent), Some(Entry::Folder { .. }))
+            };
+            if !is_plain(&path)
+                || entries.contains_key(&path)
+                || !path.parent().is_some_and(is_in_folder)
+            {
+                return Err(refused(&format!("{} is not in a folder of the tree", path.display())));
+            }
+            if path.components().count() > MAX_DEPTH {
+                return Err(refused(&format!(
+                    "{} is more than {MAX_DEPTH} folders deep",
+                    path.display()
+                )));
+            }
+            entries.insert(path, entry);
+        }
+        Ok(Self(entries))
+    }
+
+    pub fn files(&self) -> impl Iterator<Item = (&Path, Digest)> {
+        self.0.iter().filter_map(|(path, entry)| match entry {
+            Entry::File { digest, .. } => Some((path.as_path(), *digest)),
+            _ => None,
+        })
+    }
+
+    /// The root is the empty path.
+    pub fn has_folder(&self, path: &Path) -> bool {
+        path.as_os_str().is_empty() || matches!(self.0.get(path), Some(Entry::Folder { .. }))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn decode(entries: &[(&str, Kind)]) -> Result<Manifest, TreeError> {
+        let entries = entries.iter().map(|(path, kind)| v1::TreeEntry {
+            path: path.as_bytes().into(),
+            mode: 0o4755,
+            kind: Some(kind.clone()),
+        });
+        Manifest::decode(
+            &v1::Manifest { format: FORMAT, entries: entries.collect() }.encode_to_vec(),
+        )
+    }
+
+    #[test]
+    fn no_entry_can_lie_outside_the_tree() {
+        let (file, folder) = (Kind::FileDigest(vec![0; 32]), Kind::Folder(v1::Empty {}));
+        let link = Kind::LinkTarget(b"/tmp".into());
+        for path in ["/a", "../a", "d/../../a", "d/./a", "d//a", "", "l/a", "missing/a", "l", "a\0"]
+        {
+            assert!(
+                decode(&[("d", folder.clone()), ("l", link.clone()), (path, file.clone())])
+                    .is_err(),
+                "{path}"
+            );
+        }
+        let manifest = decode(&[("d", folder), ("l", link), ("d/a", file)]).unwrap();
+        assert_eq!(
+            manifest.0[Path::new("d/a")],
+            Entry::File { mode: 0o755, digest: Digest([0; 32]) }
+        );
+        assert_eq!(Manifest::decode(&manifest.encode()).unwrap(), manifest);
+    }
+}

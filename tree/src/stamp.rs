@@ -1,0 +1,35 @@
+use std::fs::{File, Metadata};
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+
+use chipherd_model::Digest;
+use serde::{Deserialize, Serialize};
+
+use crate::{TreeError, failed};
+
+/// Tells that a file has not changed, without reading it. No program can set a change time back.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Stamp {
+    inode: u64,
+    pub size: u64,
+    pub mode: u32,
+    modified: (i64, i64),
+    pub changed: (i64, i64),
+}
+
+impl Stamp {
+    pub fn of(file: &Metadata) -> Self {
+        Self {
+            inode: file.ino(),
+            size: file.size(),
+            mode: file.mode() & 0o777,
+            modified: (file.mtime(), file.mtime_nsec()),
+            changed: (file.ctime(), file.ctime_nsec()),
+        }
+    }
+}
+
+pub fn hash_file(path: &Path) -> Result<Digest, TreeError> {
+    let hash = || Ok(blake3::Hasher::new().update_reader(File::open(path)?)?.finalize());
+    hash().map(|hash| Digest(hash.into())).map_err(failed("read", path))
+}

@@ -1,0 +1,180 @@
+//! Where a run's tests run: in place, or in a checkout of the tree that its client sent.
+
+mod artifacts;
+mod paths;
+mod slots;
+
+use std::collections::HashMap;
+use std::ffi::OsStr;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use chipherd_model::{Digest, PytestSpec, RunId, SentTree, text};
+use chipherd_proto::Dialer;
+use chipherd_tree::transfer::{self, blocking};
+use chipherd_tree::{BlobStore, Manifest, TreeError};
+use tokio::sync::watch;
+use tokio::time::Instant;
+
+pub use self::paths::Moved;
+use self::slots::{Loan, Slots};
+use crate::account::Account;
+
+/// How long a transfer waits for a coordinator that is restarting.
+const PATIENCE: Duration = Duration::from_secs(120);
+
+type Prepared = Result<Arc<Workspace>, String>;
+
+pub struct Workspaces {
+    /// Where this host has the suite, if it has a copy of its own.
+    own_copy: Option<PathBuf>,
+    supplies: Arc<Supplies>,
+    runs: Mutex<HashMap<RunId, watch::Receiver<Option<Prepared>>>>,
+}
+
+struct Supplies {
+    dialer: Dialer,
+    blobs: Arc<BlobStore>,
+    slots: Arc<Slots>,
+}
+
+/// A checkout is free again when its run is forgotten and the last process has let go of this.
+pub struct Workspace {
+    /// Where pytest is started.
+    pub folder: PathBuf,
+    pub moved: Option<Moved>,
+    checkout: Option<(tokio::sync::Mutex<Arc<Loan>>, Dialer)>,
+}
+
+impl Workspaces {
+    pub fn new(
+        own_copy: Option<PathBuf>,
+        state_dir: &Path,
+        cache_bytes: u64,
+        account: Option<Account>,
+        dialer: Dialer,
+    ) -> Self {
+        let blobs = BlobStore::new(state_dir.join("blobs"), cache_bytes / 2);
+        let slots = Slots::new(state_dir.join("checkouts"), cache_bytes / 2, account);
+        Self {
+            own_copy,
+            supplies: Supplies { dialer, blobs, slots }.into(),
+            runs: Mutex::default(),
+        }
+    }
+
+    pub fn takes_trees(&self) -> bool {
+        self.own_copy.is_none()
+    }
+
+    /// The first call for a run begins its checkout. The future is safe to drop.
+    pub fn for_run(&self, run: RunId, spec: &PytestSpec) -> impl Future<Output = Prepared> + use<> {
+        let mut prepared = match spec.tree.clone().filter(|_| self.takes_trees()) {
+            None => watch::channel(Some(self.in_place(spec))).1,
+            Some(tree) => self.runs().entry(run).or_insert_with(|| self.begin(run, tree)).clone(),
+        };
+        async move {
+            let prepared = prepared.wait_for(Option::is_some).await.ok().and_then(|it| it.clone());
+            prepared.unwrap_or_else(|| Err("its checkout was given up".to_owned()))
+        }
+    }
+
+    /// `None` is every run.
+    pub fn forget(&self, run: Option<RunId>) {
+        self.runs().retain(|own, _| run.is_some_and(|run| run != *own));
+    }
+
+    fn in_place(&self, spec: &PytestSpec) -> Prepared {
+        let chipherd_model::Workspace::InPlace(clients) = &spec.workspace;
+        let folder = self.own_copy.clone().unwrap_or_else(|| clients.into());
+        if !folder.is_dir() {
+            return Err(format!(
+                "the suite is not at {} on this host. Put it there, start the worker with \
+                 --workspace DIR, or run with --tree send.",
+                folder.display()
+            ));
+        }
+        Ok(Workspace { folder, moved: None, checkout: None }.into())
+    }
+
+    fn begin(&self, run: RunId, tree: SentTree) -> watch::Receiver<Option<Prepared>> {
+        let ((sender, receiver), supplies) = (watch::channel(None), self.supplies.clone());
+        tokio::spawn(async move {
+            tokio::select! {
+                prepared = supplies.check_out(run, &tree) => {
+                    let _ = sender.send(Some(prepared.map_err(|why| format!("cannot check the tree out: {why}"))));
+                }
+                () = sender.closed() => {}
+            }
+        });
+        receiver
+    }
+
+    fn runs(&self) -> MutexGuard<'_, HashMap<RunId, watch::Receiver<Option<Prepared>>>> {
+        self.runs.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Supplies {
+    async fn check_out(&self, run: RunId, tree: &SentTree) -> Prepared {
+        let (start, digest) = (Instant::now(), tree.manifest);
+        let _listing = self.blobs.pin([digest]);
+        self.fetch(vec![digest]).await?;
+        let (blobs, slots) = (self.blobs.clone(), self.slots.clone());
+        let name = Path::new(&tree.origin).file_name().unwrap_or(OsStr::new("tree")).to_owned();
+        let (manifest, _pin, loan, needed) = work(move || {
+            let ((manifest, pin), loan) = (blobs.pin_tree(digest)?, slots.lend(&name)?);
+            let needed = loan.with(|checkout| checkout.clean(&manifest))??;
+            Ok((Arc::new(manifest), pin, Arc::new(loan), needed))
+        })
+        .await?;
+        if !manifest.has_folder(Path::new(&tree.folder)) {
+            return Err(format!("{} is not a folder of it", tree.folder));
+        }
+        if self.fill(&loan, &manifest, needed.clone()).await.is_err() {
+            // A cached file may have been damaged. Reading it finds that, and has it fetched again.
+            let (blobs, loan_, manifest_) = (self.blobs.clone(), loan.clone(), manifest.clone());
+            let needed = work(move || {
+                let needed = loan_.with(|checkout| checkout.clean(&manifest_))??;
+                needed
+                    .iter()
+                    .for_each(|it| drop(blobs.copy(*it, &mut std::io::sink(), Path::new(""))));
+                Ok(needed)
+            });
+            self.fill(&loan, &manifest, needed.await?).await?;
+        }
+        let (files, seconds) = (text::count(needed.len(), "file"), start.elapsed().as_secs_f64());
+        tracing::info!(run = run.0, "the tree is ready after {seconds:.2} s, with {files} written");
+        let moved = Moved::new(tree, loan.root());
+        let checkout = Some((loan.into(), self.dialer.clone()));
+        Ok(Workspace { folder: moved.folder().into(), moved: Some(moved), checkout }.into())
+    }
+
+    async fn fill(
+        &self,
+        loan: &Arc<Loan>,
+        manifest: &Arc<Manifest>,
+        needed: Vec<Digest>,
+    ) -> Result<(), String> {
+        self.fetch(needed).await?;
+        let (blobs, loan, manifest) = (self.blobs.clone(), loan.clone(), manifest.clone());
+        work(move || {
+            blobs.trim();
+            loan.with(|checkout| checkout.fill(&manifest, &blobs))?
+        })
+        .await
+    }
+
+    async fn fetch(&self, digests: Vec<Digest>) -> Result<(), String> {
+        let download =
+            |connection| transfer::download(connection, self.blobs.clone(), digests.clone());
+        self.dialer.call(PATIENCE, download).await.map_err(|error| error.to_string())
+    }
+}
+
+async fn work<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T, TreeError> + Send + 'static,
+) -> Result<T, String> {
+    blocking(work).await.map_err(|status| status.message().to_owned())
+}

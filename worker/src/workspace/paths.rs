@@ -1,0 +1,114 @@
+//! Between the paths of the client's tree and those of a checkout.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use chipherd_model::{Detail, News, SentTree};
+
+#[derive(Clone)]
+pub struct Moved {
+    origin: String,
+    root: String,
+    folder: String,
+    /// From the folder to the root, such as `../../`.
+    way_up: String,
+}
+
+impl Moved {
+    pub fn new(tree: &SentTree, root: &Path) -> Self {
+        let root = root.to_string_lossy().into_owned();
+        let folder =
+            if tree.folder.is_empty() { root.clone() } else { format!("{root}/{}", tree.folder) };
+        Self {
+            origin: tree.origin.clone(),
+            root,
+            folder,
+            way_up: "../".repeat(Path::new(&tree.folder).iter().count()),
+        }
+    }
+
+    pub fn folder(&self) -> &str {
+        &self.folder
+    }
+
+    /// Above it, nothing belongs to the run.
+    pub fn ceiling(&self) -> &Path {
+        Path::new(&self.root).parent().unwrap_or(Path::new(""))
+    }
+
+    /// For an argument or a search path that names something in the client's tree.
+    pub fn to_checkout(&self, text: &str) -> String {
+        let moved = |part: &str| match part.strip_prefix(&self.origin) {
+            Some(rest) if rest.is_empty() || rest.starts_with(['/', ':']) => {
+                format!("{}{rest}", self.root)
+            }
+            _ => part.to_owned(),
+        };
+        text.split_inclusive(['=', ':']).map(moved).collect()
+    }
+
+    /// A checkout's own path would mean nothing to whoever reads the report.
+    pub fn make_relative(&self, news: &mut News) {
+        let shared =
+            |text: &mut Arc<str>| self.relative(text).into_iter().for_each(|it| *text = it.into());
+        let plain = |text: &mut String| self.relative(text).into_iter().for_each(|it| *text = it);
+        let detail = |Detail { message, text, stdout, stderr, log }: &mut Detail| {
+            [message, text, stdout, stderr, log].into_iter().for_each(plain)
+        };
+        match news {
+            News::Attempted { report, .. } => {
+                report.detail.as_deref_mut().into_iter().for_each(detail)
+            }
+            News::Ready(ready) => ready
+                .settings
+                .junit_path
+                .iter_mut()
+                .chain(&mut ready.settings.repeat_args)
+                .for_each(plain),
+            News::Files { files, .. } => files.iter_mut().for_each(|file| shared(&mut file.path)),
+            News::Found(found) => {
+                found.tests.iter_mut().for_each(|test| shared(&mut test.id));
+                found
+                    .problems
+                    .iter_mut()
+                    .filter_map(|it| it.report.detail.as_deref_mut())
+                    .for_each(detail);
+            }
+            News::Fault(fault) => detail(fault),
+            News::Ended(end) => end.fault.as_deref_mut().into_iter().for_each(detail),
+            News::Stop(stop) => plain(&mut stop.message),
+            News::Notice(text) | News::Output(text) => plain(text),
+            _ => {}
+        }
+    }
+
+    /// `None` if it is so already.
+    fn relative(&self, text: &str) -> Option<String> {
+        text.contains(&self.root).then(|| {
+            let text = text
+                .replace(&format!("{}/", self.folder), "")
+                .replace(&format!("{}/", self.root), &self.way_up);
+            text.replace(&self.root, if self.way_up.is_empty() { "." } else { &self.way_up })
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use chipherd_model::Digest;
+
+    use super::*;
+
+    #[test]
+    fn paths_go_into_the_checkout_and_come_back_relative() {
+        let (origin, folder) = ("/home/a/repo".to_owned(), "sub".to_owned());
+        let tree = SentTree { manifest: Digest([0; 32]), origin, folder, artifacts: Vec::new() };
+        let moved = Moved::new(&tree, Path::new("/w/0/repo"));
+        assert_eq!(moved.to_checkout("--x=/home/a/repo/r.xml"), "--x=/w/0/repo/r.xml");
+        assert_eq!(
+            moved.to_checkout("/home/a/repo:/home/a/repo2:/b/home/a/repo"),
+            "/w/0/repo:/home/a/repo2:/b/home/a/repo"
+        );
+        assert_eq!(moved.relative("/w/0/repo/sub/a.py /w/0/repo/b.py").unwrap(), "a.py ../b.py");
+    }
+}
