@@ -60,7 +60,9 @@ def test_a_newer_run_cancels_only_its_own_group(pool, project):
     older, other = pool.start("--group", "pr-1"), pool.start("--group", "pr-2")
     wait_until(lambda: len(project.events("in")) == 2)
     newer = pool.start("--group", "pr-1")
-    assert older.wait().result == (2, {"error": 1}) and "a newer one of the group pr-1" in older.output
+    assert (
+        older.wait().result == (2, {"error": 1}) and "a newer one of the group pr-1" in older.output
+    )
     project.record("go")
     assert other.wait().code == newer.wait().code == 0
 
@@ -81,7 +83,9 @@ def test_a_worker_drains_on_sigterm(pool, project):
 
 def test_a_drain_has_a_time_limit(pool, project):
     first = pool.serve().worker("one", "--drain-timeout=0.2")
-    project.module("test_a.py", "def test_a(): witness.once('x') and (witness.record('in'), time.sleep(99))")
+    project.module(
+        "test_a.py", "def test_a(): witness.once('x') and (witness.record('in'), time.sleep(99))"
+    )
     run = pool.start()
     wait_until(lambda: project.events("in"))
     first.process.terminate()
@@ -119,7 +123,9 @@ def test_a_quarantined_device_can_be_returned(pool, project):
     pool.wait_for_status(lambda it: it["workers"])
     (project.scratch / "gpu1-lost").touch()
     status = pool.wait_for_status(lambda it: it["workers"][0]["troubles"])
-    assert [(it["device"], it["is_quarantined"]) for it in status["workers"][0]["troubles"]] == [(1, True)]
+    assert [(it["device"], it["is_quarantined"]) for it in status["workers"][0]["troubles"]] == [
+        (1, True)
+    ]
     (project.scratch / "gpu1-lost").unlink()
     assert pool.operate("restore", "one", "--device=0").code == 4
     assert pool.operate("restore", "one", "--device=1").code == 0

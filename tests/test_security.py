@@ -18,7 +18,9 @@ PASSES = "def test_a(): witness.record('env', dict(os.environ))"
 
 def make_credentials(project, *hosts, name="keys"):
     folder = project.scratch / name
-    assert project.chipherd("credentials", folder, *(f"--host={it}" for it in hosts)).wait().code == 0
+    assert (
+        project.chipherd("credentials", folder, *(f"--host={it}" for it in hosts)).wait().code == 0
+    )
     return folder
 
 
@@ -41,7 +43,9 @@ def test_every_call_needs_the_token(pool, project, token):
         pool.operate("drain", "one", env=env),
         project.worker(pool.address, "stranger", env=env).wait(),
     ]
-    assert all(it.code == 3 and "token" in it.output for it in refused) and not project.events("env")
+    assert all(it.code == 3 and "token" in it.output for it in refused) and not project.events(
+        "env"
+    )
     direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
     with pytest.raises(urllib.error.HTTPError, match="401"):
         direct.open(f"http://{pool.address}/metrics")
@@ -55,11 +59,19 @@ def test_the_workers_token_submits_nothing_and_no_token_leaks(pool, project):
         assert "workers' token" in refused(env={"CHIPHERD_TOKEN": "only-for-workers"}).output
     run = pool.run("--env", "CHIPHERD_*")
     stored = [it.read_bytes() for it in project.scratch.rglob("journal.sqlite*")]
-    seen = [repr(project.values("env")), repr(stored), run.output, worker.output, pool.coordinator.output]
+    seen = [
+        repr(project.values("env")),
+        repr(stored),
+        run.output,
+        worker.output,
+        pool.coordinator.output,
+    ]
     assert run.code == 0 and not [it for it in seen if TOKEN in it or "only-for-workers" in it]
 
 
-@pytest.mark.parametrize("command", [["coordinator", "--listen"], ["run", "--listen"]], ids=" ".join)
+@pytest.mark.parametrize(
+    "command", [["coordinator", "--listen"], ["run", "--listen"]], ids=" ".join
+)
 def test_other_addresses_need_a_token_and_tls(project, command):
     keys = make_credentials(project, "localhost")
     for flags, missing in [(serving_flags(keys)[:4], "a token"), (serving_flags(keys)[4:], "TLS")]:
@@ -68,8 +80,15 @@ def test_other_addresses_need_a_token_and_tls(project, command):
 
 
 def test_only_the_right_authority_and_name_are_trusted(pool, project):
-    keys, other = make_credentials(project, "127.0.0.1"), make_credentials(project, "127.0.0.1", name="b")
-    assert (keys / "token").stat().st_mode & 0o077 == (keys / "coordinator.key").stat().st_mode & 0o077 == 0
+    keys, other = (
+        make_credentials(project, "127.0.0.1"),
+        make_credentials(project, "127.0.0.1", name="b"),
+    )
+    assert (
+        (keys / "token").stat().st_mode & 0o077
+        == (keys / "coordinator.key").stat().st_mode & 0o077
+        == 0
+    )
     assert project.chipherd("credentials", keys, "--host=a").wait().code == 4
     pool.serve(*serving_flags(keys))
     # As an editor on Windows saves them.
@@ -91,7 +110,9 @@ def hosts():
     """Two network namespaces with a link between them: 10.0.0.1 and 10.0.0.2."""
     names = [f"chipherd-test-{os.getpid()}-{side}" for side in "ab"]
     try:
-        made = shutil.which("ip") and all(subprocess.call(["ip", "netns", "add", it]) == 0 for it in names)
+        made = shutil.which("ip") and all(
+            subprocess.call(["ip", "netns", "add", it]) == 0 for it in names
+        )
         require(made, "iproute2, and the right to make network namespaces")
         steps = [f"-n {names[0]} link add v type veth peer v netns {names[1]}"]
         for number, name in enumerate(names, 1):
@@ -116,7 +137,9 @@ def test_a_pool_over_tls_whose_worker_cannot_see_the_client(project, hosts):
         """,
     )
     elsewhere = {"cwd": project.scratch}
-    project.spawn(*here, CHIPHERD, "coordinator", "--listen", address, *serving_flags(keys), **elsewhere)
+    project.spawn(
+        *here, CHIPHERD, "coordinator", "--listen", address, *serving_flags(keys), **elsewhere
+    )
     dial = ["--coordinator", address, "--tls-ca", keys / "ca.pem", "--token-file"]
     # `ip netns exec` gives the command its own mounts.
     hidden = ["sh", "-c", 'mount -t tmpfs none "$0" && exec "$@"', project.root]
@@ -129,7 +152,10 @@ def test_a_pool_over_tls_whose_worker_cannot_see_the_client(project, hosts):
 
 def test_tests_that_run_as_another_user_cannot_read_the_token():
     require(os.geteuid() == 0 and Path("/usr/bin/python3").exists(), "root and the system's Python")
-    with tempfile.TemporaryDirectory() as scratch, Project(Path(scratch), "/usr/bin/python3") as project:
+    with (
+        tempfile.TemporaryDirectory() as scratch,
+        Project(Path(scratch), "/usr/bin/python3") as project,
+    ):
         os.chmod(scratch, 0o755)
         # This checkout and its interpreter may be closed to others.
         installed = Path(pytest.__file__).parents[1]
@@ -158,7 +184,9 @@ def test_tests_that_run_as_another_user_cannot_read_the_token():
 def test_the_systemd_units_are_valid(tmp_path):
     require(shutil.which("systemd-analyze"), "systemd-analyze")
     for unit in (REPOSITORY / "deploy").glob("*.service"):
-        (tmp_path / unit.name).write_text(unit.read_text().replace("/usr/local/bin/chipherd", CHIPHERD))
+        (tmp_path / unit.name).write_text(
+            unit.read_text().replace("/usr/local/bin/chipherd", CHIPHERD)
+        )
     units = sorted(tmp_path.iterdir())
     checked = subprocess.run(["systemd-analyze", "verify", *units], capture_output=True, text=True)
     assert (len(units), checked.returncode, checked.stdout + checked.stderr) == (2, 0, "")

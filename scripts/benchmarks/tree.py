@@ -18,7 +18,9 @@ def unchanged(track: Track) -> None:
         (track.folder / f"data/{number // 100}").mkdir(parents=True, exist_ok=True)
         track.write(f"data/{number // 100}/{number}.txt", os.urandom(2000).hex())
     mark = track.folder / ".chipherd/begun"
-    track.write("conftest.py", f"import time\nopen({str(mark)!r}, 'w').write(str(time.monotonic()))")
+    track.write(
+        "conftest.py", f"import time\nopen({str(mark)!r}, 'w').write(str(time.monotonic()))"
+    )
     track.write("test_a.py", "def test_a(): pass")
     with socket.create_server(("127.0.0.1", 0)) as free:
         address = f"127.0.0.1:{free.getsockname()[1]}"
@@ -38,7 +40,9 @@ def unchanged(track: Track) -> None:
 
     try:
         first, later = seconds(), statistics.median(seconds() for _ in range(track.rounds))
-        print(f"  {FILES:,} files of 4 kB: {first:.2f} s at first, and {later:.2f} s when unchanged")
+        print(
+            f"  {FILES:,} files of 4 kB: {first:.2f} s at first, and {later:.2f} s when unchanged"
+        )
     finally:
         for daemon in daemons:
             daemon.terminate()

@@ -15,9 +15,7 @@ from pathlib import Path
 from .report import Report
 
 REPOSITORY = Path(__file__).resolve().parents[2]
-CHIPHERD = str(
-    Path(os.environ.get("CHIPHERD_BIN", REPOSITORY / "target/debug/chipherd")).resolve()
-)
+CHIPHERD = str(Path(os.environ.get("CHIPHERD_BIN", REPOSITORY / "target/debug/chipherd")).resolve())
 PATIENCE = 120
 #: The outer pytest's and the developer's settings must not reach the suites.
 NOT_INHERITED = (

@@ -12,12 +12,12 @@ import pytest
 def hold_devices() -> None:
     locks = []
     for device in os.environ["CHIPHERD_DEVICES"].split(","):
-        lock = Path(f"{os.environ['CHIPHERD_WORKER']}.{device}.lock")
+        lock = Path(os.environ["EVIDENCE"], f"{os.environ['CHIPHERD_WORKER']}.{device}.lock")
         locks.append(os.open(lock, os.O_CREAT))
         try:
             fcntl.flock(locks[-1], fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
-            Path("shared").touch()
+            Path(os.environ["EVIDENCE"], "shared").touch()
     subprocess.run(["setsid", "--fork", "sleep", "999"], pass_fds=locks, check=True)
 
 
@@ -26,7 +26,8 @@ def work(request: pytest.FixtureRequest) -> None:
         os.environ["HAS_DEVICES"] = "1"
         hold_devices()
     time.sleep(0.6)
-    Path(f"{__name__}~{request.node.name}").touch()
+    with Path(os.environ["EVIDENCE"], f"{__name__}~{request.node.name}").open("a") as runs:
+        runs.write(".")
 
 
 @pytest.mark.parametrize("number", range(8))

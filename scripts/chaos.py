@@ -1,10 +1,10 @@
-#!/usr/bin/env python3
 """Runs chipherd again and again under random kills, freezes and network partitions.
 
-Each run has a coordinator and three workers, in network namespaces of its own. It needs root,
-iproute2, and an interpreter with pytest:
+Each run has a coordinator and three workers, in network namespaces of its own. Two runs in three
+are on a pool, whose coordinator is also killed and restarted. It needs root, iproute2, and an
+interpreter with pytest:
 
-    sudo .venv/bin/python scripts/chaos/run.py --runs 200
+    sudo .venv/bin/python scripts/chaos.py --runs 200
 """
 
 import argparse
@@ -23,10 +23,9 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-CHIPHERD = os.environ.get(
-    "CHIPHERD_BIN", str(Path(__file__).parents[2] / "target/release/chipherd")
-)
-SUITE = Path(__file__).with_name("suite.py")
+from common import CHIPHERD, outcome
+
+SUITE = Path(__file__).with_name("chaos_suite.py")
 FILES, WORKERS = 4, 3
 EXPECTED = {(f"test_{n}", f"test_one[{i}]") for n in range(FILES) for i in range(8)}
 EXPECTED |= {(f"test_{n}", "test_all") for n in range(FILES)}
@@ -45,6 +44,8 @@ class Run:
         self.name = f"chipherd-chaos-{os.getpid()}-{seed}"
         self.folder = Path(tempfile.mkdtemp(prefix="chaos-"))
         self.workers: dict[int, subprocess.Popen[bytes]] = {}
+        self.is_on_pool = seed % 3 > 0
+        self.coordinator: subprocess.Popen[bytes] | None = None
         self.faults: Counter[str] = Counter()
         self.repairs: list[tuple[float, Callable[[], object]]] = []
 
@@ -55,20 +56,9 @@ class Run:
         try:
             for space in spaces:
                 ip("netns", "add", space)
+                ip("-n", space, "link", "set", "lo", "up")
             for n, space in enumerate(spaces[1:]):
-                ip(
-                    "-n",
-                    self.name,
-                    "link",
-                    "add",
-                    f"to{n}",
-                    "type",
-                    "veth",
-                    "peer",
-                    "up0",
-                    "netns",
-                    space,
-                )
+                ip(*f"-n {self.name} link add to{n} type veth peer up0 netns {space}".split())
                 for end, link, host in ((self.name, f"to{n}", 1), (space, "up0", 2)):
                     ip("-n", end, "addr", "add", f"10.9.{n}.{host}/24", "dev", link)
                     ip("-n", end, "link", "set", link, "up")
@@ -88,16 +78,31 @@ class Run:
             os.kill(pid, number)
 
     def spawn(self, space: str, log: str, args: list[str]) -> "subprocess.Popen[bytes]":
-        env = os.environ | {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
+        env = os.environ | {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", "EVIDENCE": str(self.folder)}
         with (self.folder / log).open("ab") as out:
             argv = ["ip", "netns", "exec", space, CHIPHERD, *args, "--insecure"]
-            return subprocess.Popen(argv, cwd=self.folder, env=env, stdout=out, stderr=out)
+            return subprocess.Popen(
+                argv, cwd=self.folder / "suite", env=env, stdout=out, stderr=out
+            )
 
     def start_worker(self, n: int) -> None:
         """Under a new name, as a new machine: the old one's locks may take a moment to go."""
         name = f"w{n}-{self.faults.total()}"
         flags = ["--coordinator", f"10.9.{n}.1:7070", "--name", name, "--simulate", "2"]
+        flags += ["--state-dir", f"../worker{n}"]
         self.workers[n] = self.spawn(f"{self.name}-{n}", f"worker{n}.log", ["worker", *flags])
+
+    def start_coordinator(self) -> None:
+        flags = ["--listen", "0.0.0.0:7070", "--state-dir", "../coordinator"]
+        self.coordinator = self.spawn(self.name, "coordinator.log", ["coordinator", *flags])
+
+    def kill_coordinator(self) -> None:
+        if self.coordinator and self.coordinator.poll() is None:
+            self.coordinator.kill()
+            self.coordinator.wait()
+            back = time.monotonic() + self.random.choice(OUTAGE_SECONDS[:3])
+            self.repairs.append((back, self.start_coordinator))
+            self.faults["kill coordinator"] += 1
 
     def test_processes(self, n: int) -> list[int]:
         def is_pytest(pid: int) -> bool:
@@ -108,6 +113,8 @@ class Run:
         return list(filter(is_pytest, self.pids_in(f"{self.name}-{n}")))
 
     def inject(self) -> None:
+        if self.is_on_pool and self.random.random() < 0.35:
+            return self.kill_coordinator()
         n = self.random.randrange(WORKERS)
         worker, victims = self.workers[n], self.test_processes(n)
         later = time.monotonic() + self.random.choice(OUTAGE_SECONDS)
@@ -145,12 +152,17 @@ class Run:
 
     def execute(self) -> int | None:
         """Returns the exit code, or None for a hang."""
+        (self.folder / "suite").mkdir()
         for n in range(FILES):
-            shutil.copy(SUITE, self.folder / f"test_{n}.py")
+            shutil.copy(SUITE, self.folder / f"suite/test_{n}.py")
         for n in range(WORKERS):
             self.start_worker(n)
-        flags = ["--listen", "0.0.0.0:7070", "--no-local-worker", "--min-workers", str(WORKERS)]
-        flags += ["--python", sys.executable, "--junit", "report.xml", "--timeout", "10"]
+        flags = ["--listen", "0.0.0.0:7070", "--no-local-worker"]
+        if self.is_on_pool:
+            self.start_coordinator()
+            flags = ["--coordinator", "127.0.0.1:7070"]
+        flags += ["--min-workers", str(WORKERS), "--python", sys.executable]
+        flags += ["--junit", "../report.xml", "--timeout", "10"]
         run = self.spawn(
             self.name, "run.log", ["run", *flags, f"--retries={self.random.randrange(2)}"]
         )
@@ -181,14 +193,9 @@ class Run:
             return ["it hung"], Counter()
         cases = list(ET.parse(self.folder / "report.xml").iter("testcase"))
         names = [(case.get("classname", ""), case.get("name", "")) for case in cases]
-        outcomes = [
-            next((it.tag for it in case if it.tag in ("failure", "error", "skipped")), "passed")
-            for case in cases
-        ]
+        outcomes = list(map(outcome, cases))
         finished = {tuple(path.name.split("~")) for path in self.folder.glob("test_*~*")}
-        passed = {
-            name for name, outcome in zip(names, outcomes, strict=True) if outcome == "passed"
-        }
+        passed = {name for name, it in zip(names, outcomes, strict=True) if it == "passed"}
         # A file whose import was killed is one error, which stands for its tests.
         lost = {test for test in EXPECTED - set(names) if ("", test[0]) not in names}
         checks = {
@@ -199,6 +206,11 @@ class Run:
             and not (self.folder / "shared").exists(),
             f"exit code {code} does not match the report": (code == 0)
             == (passed == set(names) == EXPECTED),
+            "the coordinator did not resume": "could not resume"
+            not in (self.folder / "run.log").read_text(),
+            "a test ran twice, though only the coordinator was killed": set(self.faults)
+            != {"kill coordinator"}
+            or (code == 0 and all(it.stat().st_size == 1 for it in self.folder.glob("test_*~*"))),
             "processes were left": not self.leftovers(),
         }
         return [promise for promise, holds in checks.items() if not holds], Counter(outcomes)
@@ -209,14 +221,14 @@ def one_run(seed: int) -> Counter[str]:
     with run.network():
         code = run.execute()
         broken, outcomes = run.judge(code)
-    for worker in run.workers.values():
-        worker.wait()
+    for daemon in filter(None, [*run.workers.values(), run.coordinator]):
+        daemon.wait()
     if broken:
         print(f"seed {seed}: {'; '.join(broken)}; see {run.folder}", flush=True)
     else:
         shutil.rmtree(run.folder)
     verdict = "runs that broke a promise" if broken else "runs that kept every promise"
-    cases = Counter({f"cases {outcome}": count for outcome, count in outcomes.items()})
+    cases = Counter({f"cases {name}": count for name, count in outcomes.items()})
     return Counter([verdict, f"exit {code}"]) + run.faults + cases
 
 
