@@ -176,3 +176,12 @@ def test_a_client_that_has_vanished_loses_its_run(pool, project):
     pool.coordinator.wait_for_output("run ended")
     status = pool.wait_for_status(lambda it: it["runs"][0]["exit_code"] == 2)
     assert status["workers"][0]["leases"] == []
+
+
+def test_a_runs_artifacts_outlast_a_full_cache(pool, project):
+    pool.serve("--cache-size=1MB").worker(devices=1)
+    for name in "abc":
+        source = f"def test_a(): open('{name}.bin', 'wb').write(os.urandom(900_000))"
+        project.module(f"test_{name}.py", source)
+    assert pool.run("--isolate=file", "--artifacts=*.bin").code == 0
+    assert len(list(project.root.glob("*.bin"))) == 3

@@ -46,6 +46,10 @@ def test_every_call_needs_the_token(pool, project, token):
     assert all(it.code == 3 and "token" in it.output for it in refused) and not project.events(
         "env"
     )
+    assert (
+        f"error: the coordinator at {pool.address} refuses: {'the token' if token else 'it needs'}"
+        in refused[0].output
+    )
     direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
     with pytest.raises(urllib.error.HTTPError, match="401"):
         direct.open(f"http://{pool.address}/metrics")

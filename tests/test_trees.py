@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import signal
 
 import pytest
 from support.pool import git
@@ -178,9 +179,56 @@ def test_the_tree_can_stay_in_place_or_travel_to_a_runs_own_workers(pool, projec
     assert here == str(project.root) and "checkouts" in there
 
 
-def test_a_worker_with_a_workspace_keeps_to_it_and_says_so(pool, project):
-    project.module("test_a.py", LOOKS)
+def test_a_worker_with_a_workspace_runs_the_tree_if_one_is_sent(pool, project):
+    project.module("test_a.py", "def test_a(): pass")
     copy = shutil.copytree(project.root, project.scratch / "copy")
+    project.module("test_a.py", "def test_a(): assert False")
     pool.worker("own", "--workspace", copy, "--label", "copy=yes")
-    run = pool.run("--label", "copy=yes")
-    assert project.values("folder") == [str(copy)] and "own runs its own copy" in run.output
+    assert pool.run("--label", "copy=yes").code == 1
+    assert pool.run("--label", "copy=yes", "--tree", "in-place").code == 0
+
+
+def test_tests_that_would_not_arrive_are_refused(pool, project):
+    project.module("test_a.py", "def test_a(): pass")
+    project.module("generated/test_b.py", "def test_b(): assert False")
+    project.write(".gitignore", "generated")
+    (project.root / "more").symlink_to("generated")
+    run = pool.run("test_a.py", "more")
+    assert run.code == 3 and "more is a link to tests that are not sent" in run.output
+    assert pool.run("--send", "generated", "test_a.py", "more").code == 1
+
+    (project.root / "more").unlink()
+    git(project, "init")
+    git(project, "add", "-f", "generated")
+    run = pool.run(env={"PATH": "/nowhere"})
+    assert run.code == 3 and "cannot run git" in run.output
+
+
+def test_pytests_configuration_is_the_suites_and_no_other(pool, project):
+    project.configure("filterwarnings = error")
+    project.module("sub/test_a.py", "import warnings\ndef test_a(): warnings.warn('bad')")
+    assert pool.run(cwd=project.root / "sub").result == (1, {"failure": 1})
+    (project.root / "pytest.ini").unlink()
+    (project.scratch / "one/pytest.ini").write_text("[pytest]\naddopts = -k nothing")
+    run = pool.run()
+    assert run.code == 3 and "--state-dir outside any project" in run.output
+
+
+def test_a_path_through_a_linked_folder_leads_into_the_checkout(pool, project):
+    project.module(
+        "test_a.py", "def test_a(): witness.record('at', [__file__, os.environ['DATA']])"
+    )
+    link = project.scratch / "link"
+    link.symlink_to(project.root)
+    flags = [f"--env=DATA={project.root}/data", link / "test_a.py"]
+    assert pool.run(*flags, cwd=link, env={"PWD": str(link)}).code == 0
+    assert ["checkouts" in path for path in project.values("at")[0]] == [True, True]
+
+
+def test_artifacts_that_go_with_their_worker_are_named(pool, project):
+    lost = pool.worker("lost", "--label", "a=b", devices=1)
+    project.module("test_a.py", "def test_a(): pass\ndef test_b(): witness.wait_for('go')")
+    run = pool.start("--artifacts=out", "--label=a=b", "--", "-v")
+    run.wait_for_output("PASSED")
+    lost.process.send_signal(signal.SIGINT)
+    run.wait_for_output("before it sent its artifacts")

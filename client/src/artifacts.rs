@@ -58,7 +58,9 @@ impl Artifacts {
         let digests: Vec<_> = targets.iter().map(|(.., digest)| *digest).collect();
         let download = |connection| transfer::download(connection, store.clone(), digests.clone());
         if let Err(error) = dialer.call(MAX_TIME_APART, download).await {
-            return vec![format!("cannot fetch the artifacts: {error}")];
+            return vec![format!(
+                "cannot fetch the artifacts: {error}. Is its --cache-size large enough?"
+            )];
         }
         let written = targets.iter().map(|(path, target, digest)| {
             // A worker is not trusted to name only what was asked for.

@@ -64,10 +64,7 @@ impl Search<'_> {
                         && name != "__pycache__"
                         && !path.join("pyvenv.cfg").exists()
                 }
-                false => {
-                    name.ends_with("_test.py")
-                        || (name.starts_with("test_") && name.ends_with(".py"))
-                }
+                false => chipherd_tree::is_test_file(&entry.file_name()),
             };
             self.entries <= MAX_ENTRIES && (!is_wanted || self.visit(&path, ""))
         })

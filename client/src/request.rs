@@ -49,12 +49,16 @@ impl Request {
             .to_str()
             .ok_or_else(|| RequestError::FolderNotText(folder.display().to_string()))?;
         // Paths first: an option that takes a list would swallow them.
-        let paths = self.paths.iter().map(|path| relative_to(&folder, path));
+        let shell = std::env::var("PWD")
+            .ok()
+            .filter(|it| Path::new(it).canonicalize().is_ok_and(|it| it == folder));
+        let real = |arg: &String| without_links(arg, shell.as_deref(), path);
+        let paths = self.paths.iter().map(|path| relative_to(&folder, &real(path)));
         let pytest = PytestSpec {
             python: self.python,
             workspace: Workspace::InPlace(path.to_owned()),
             tree: None,
-            args: paths.chain(self.pytest_args).collect(),
+            args: paths.chain(self.pytest_args.iter().map(real)).collect(),
             env: forward::variables(&self.env, std::env::vars_os()),
             collect: self.collect,
             backend: self.backend,
@@ -89,5 +93,13 @@ fn relative_to(folder: &Path, path: &str) -> String {
         Some("") => ".".to_owned(),
         Some(rest) if rest.starts_with('/') => format!(".{rest}"),
         _ => path.to_owned(),
+    }
+}
+
+/// A shell's `$PWD` may lead here through a link, and a worker would not know it for this folder.
+fn without_links(arg: &str, shell: Option<&str>, real: &str) -> String {
+    match shell.and_then(|shell| arg.strip_prefix(shell)) {
+        Some(rest) if rest.is_empty() || rest.starts_with('/') => format!("{real}{rest}"),
+        _ => arg.to_owned(),
     }
 }

@@ -62,9 +62,10 @@ pub struct Effects {
 
 impl Submitted {
     pub fn status(&self, id: RunId) -> RunStatus {
-        let RunSpec { submitter, group, priority, .. } = &self.spec;
+        let RunSpec { project, submitter, group, priority, .. } = &self.spec;
         RunStatus {
             id,
+            project: project.clone(),
             submitter: submitter.clone(),
             group: group.clone(),
             priority: *priority,

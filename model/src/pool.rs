@@ -45,6 +45,7 @@ pub struct LeaseStatus {
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 pub struct RunStatus {
     pub id: RunId,
+    pub project: String,
     pub submitter: String,
     pub group: Option<String>,
     pub priority: i32,

@@ -34,7 +34,7 @@ pub enum CallError {
          address, and that --tls-ca is given if it speaks TLS."
     )]
     Unreachable { coordinator: String, why: String },
-    #[error("{coordinator} refuses: {}", root_cause(status))]
+    #[error("{coordinator} refuses: {}", root_cause(&**status))]
     Refused { coordinator: String, status: Box<Status> },
 }
 

@@ -37,7 +37,10 @@ pub fn text(status: &PoolStatus, now: SystemTime) -> String {
         workers,
         table(["WORKER", "DEVICE", "STATE", "WHY"], troubles, ""),
         table(
-            ["RUN", "STATE", "AGE", "DONE", "FAILED", "LEASES", "PRIORITY", "GROUP", "FROM"],
+            [
+                "RUN", "STATE", "AGE", "DONE", "FAILED", "LEASES", "PRIORITY", "PROJECT", "GROUP",
+                "FROM",
+            ],
             runs,
             "No run has been submitted.",
         ),
@@ -69,7 +72,7 @@ fn worker_row(worker: &WorkerStatus) -> [String; 5] {
     ]
 }
 
-fn run_row(status: &PoolStatus, run: &RunStatus, now: SystemTime) -> [String; 9] {
+fn run_row(status: &PoolStatus, run: &RunStatus, now: SystemTime) -> [String; 10] {
     let leases =
         status.workers.iter().flat_map(|worker| &worker.leases).filter(|it| it.run == run.id);
     [
@@ -80,6 +83,7 @@ fn run_row(status: &PoolStatus, run: &RunStatus, now: SystemTime) -> [String; 9]
         run.failed.to_string(),
         leases.count().to_string(),
         run.priority.to_string(),
+        run.project.clone(),
         run.group.clone().unwrap_or_default(),
         run.submitter.clone(),
     ]

@@ -25,7 +25,7 @@ def unchanged(track: Track) -> None:
     with socket.create_server(("127.0.0.1", 0)) as free:
         address = f"127.0.0.1:{free.getsockname()[1]}"
     daemons = [
-        track.start([CHIPHERD, *arguments.split()])
+        track.start(["env", "CHIPHERD_LOG=error", CHIPHERD, *arguments.split()])
         for arguments in (
             f"coordinator --listen {address} --state-dir .chipherd/coordinator",
             f"worker --coordinator {address} --simulate 1 --state-dir .chipherd/worker",
@@ -34,7 +34,8 @@ def unchanged(track: Track) -> None:
 
     def seconds() -> float:
         start = time.monotonic()
-        if track.start(chipherd(f"--coordinator {address}", "test_a.py")).wait():
+        run = ["env", "CHIPHERD_LOG=error", *chipherd(f"--coordinator {address}", "test_a.py")]
+        if track.start(run).wait():
             raise SystemExit("the run failed")
         return float(mark.read_text()) - start
 

@@ -4,7 +4,7 @@
 //! manifest has no entry behind a link.
 
 use std::collections::HashMap;
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
 use std::fs::{self, File, Metadata};
 use std::io;
 use std::os::unix::fs::{PermissionsExt, symlink};
@@ -20,14 +20,21 @@ pub struct Checkout {
     /// The tree is alone in this folder, since pytest also looks above it.
     parent: PathBuf,
     root: PathBuf,
-    /// The files as they were when they were written, or last reported as artifacts.
-    written: HashMap<PathBuf, (Stamp, Digest)>,
+    /// The files as they were when they were written.
+    written: HashMap<OsString, (Stamp, Digest)>,
+    /// The present run's artifacts, as they were when they were last reported.
+    reported: HashMap<OsString, Stamp>,
 }
 
 impl Checkout {
     /// `name` is the root's own, which matters if the root is a package.
     pub fn new(parent: &Path, name: &OsStr) -> Self {
-        Self { parent: parent.into(), root: parent.join(name), written: HashMap::new() }
+        Self {
+            parent: parent.into(),
+            root: parent.join(name),
+            written: HashMap::new(),
+            reported: HashMap::new(),
+        }
     }
 
     pub fn root(&self) -> &Path {
@@ -41,6 +48,7 @@ impl Checkout {
     /// Removes all that the manifest does not have, but for the bytecode of sources that stay.
     /// Returns the blobs that [`Self::fill`] will need.
     pub fn clean(&mut self, manifest: &Manifest) -> Result<Vec<Digest>, TreeError> {
+        self.reported.clear();
         let before = std::mem::take(&mut self.written);
         for (path, metadata) in entries(&self.parent)? {
             if path != self.root || !metadata.is_dir() {
@@ -49,7 +57,8 @@ impl Checkout {
         }
         fs::create_dir_all(&self.root).map_err(failed("make", &self.root))?;
         self.clean_folder(Path::new(""), 0o755, manifest, &before)?;
-        let missing = manifest.files().filter(|(path, _)| !self.written.contains_key(*path));
+        let missing =
+            manifest.files().filter(|(path, _)| !self.written.contains_key(path.as_os_str()));
         Ok(missing.map(|(_, digest)| digest).collect())
     }
 
@@ -58,23 +67,23 @@ impl Checkout {
         folder: &Path,
         mode: u32,
         manifest: &Manifest,
-        before: &HashMap<PathBuf, (Stamp, Digest)>,
+        before: &HashMap<OsString, (Stamp, Digest)>,
     ) -> Result<(), TreeError> {
         let (whole, mut bytecode) = (self.root.join(folder), None);
         set_mode(&whole, mode).map_err(failed("change", &whole))?;
         for (whole, metadata) in entries(&whole)? {
             let path = folder.join(whole.file_name().unwrap_or_default());
             let stamp = Stamp::of(&metadata);
-            match manifest.0.get(&path) {
+            match manifest.0.get(path.as_os_str()) {
                 Some(Entry::Folder { mode }) if metadata.is_dir() => {
                     self.clean_folder(&path, *mode, manifest, before)?
                 }
                 Some(Entry::File { mode, digest })
                     if metadata.is_file()
                         && stamp.mode == *mode
-                        && before.get(&path) == Some(&(stamp, *digest)) =>
+                        && before.get(path.as_os_str()) == Some(&(stamp, *digest)) =>
                 {
-                    self.written.insert(path, (stamp, *digest));
+                    self.written.insert(path.into(), (stamp, *digest));
                 }
                 Some(Entry::Link(target))
                     if fs::read_link(&whole).is_ok_and(|it| it == *target) => {}
@@ -93,7 +102,9 @@ impl Checkout {
             let source = name
                 .and_then(|it| it.split_once(".cpython-"))
                 .map(|(stem, _)| folder.join(format!("{stem}.py")));
-            if !(metadata.is_file() && source.is_some_and(|it| self.written.contains_key(&it))) {
+            if !(metadata.is_file()
+                && source.is_some_and(|it| self.written.contains_key(it.as_os_str())))
+            {
                 remove(&whole).map_err(failed("remove", &whole))?;
             }
         }
@@ -133,12 +144,13 @@ impl Checkout {
     pub fn changes(&mut self, folder: &Path, globs: &Globs) -> Vec<(PathBuf, u64, Digest)> {
         let base = self.root.join(folder);
         let changed = globs.find(&base).filter_map(|path| {
-            let (whole, key) = (base.join(&path), folder.join(&path));
+            let (whole, key) = (base.join(&path), folder.join(&path).into_os_string());
             let stamp = Stamp::of(&whole.symlink_metadata().ok().filter(Metadata::is_file)?);
-            let is_old = self.written.get(&key).is_some_and(|(then, _)| *then == stamp);
+            let is_old = self.written.get(&key).is_some_and(|(then, _)| *then == stamp)
+                || self.reported.get(&key) == Some(&stamp);
             let is_bytecode = path.iter().any(|part| part == BYTECODE_FOLDER);
             let digest = (!is_old && !is_bytecode).then(|| hash_file(&whole))?.ok()?;
-            self.written.insert(key, (stamp, digest));
+            self.reported.insert(key, stamp);
             Some((path, stamp.size, digest))
         });
         changed.collect()
@@ -230,7 +242,12 @@ mod tests {
                 .concat();
         left.iter().for_each(|path| fs::write(it.at(path), "").unwrap());
         fs::remove_file(it.at("c.py")).unwrap();
-        fs::write(it.at("c.py"), "spoilt").unwrap();
+        fs::write(it.at("c.py"), "1").unwrap();
+        File::open(it.at("c.py")).unwrap().set_modified(std::time::UNIX_EPOCH).unwrap();
+        assert_eq!(
+            it.checkout.changes(Path::new(""), &Globs::new(&["c.py".into()]).unwrap()).len(),
+            1
+        );
 
         assert_eq!(it.apply(&[("a.py", "1"), ("b.py", "2"), ("c.py", "1")]), 2);
         assert_eq!(left.iter().filter(|path| it.at(path).exists()).collect::<Vec<_>>(), [&left[0]]);

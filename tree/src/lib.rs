@@ -7,6 +7,7 @@ mod checkout;
 mod globs;
 mod listing;
 mod manifest;
+mod repository;
 mod stamp;
 mod store;
 pub mod transfer;
@@ -16,8 +17,9 @@ use std::path::{Path, PathBuf};
 
 pub use checkout::Checkout;
 pub use globs::Globs;
-pub use listing::{Listing, git};
+pub use listing::{Listing, is_test_file};
 pub use manifest::{Entry, Manifest, is_plain};
+pub use repository::git;
 pub use store::{BlobStore, Incoming, Pin};
 
 #[derive(Debug, thiserror::Error)]

@@ -1,10 +1,9 @@
 //! The client's working tree as it is: what git does not ignore, and what was asked for besides.
 
 use std::collections::{BTreeMap, HashMap};
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
 use std::time::SystemTime;
 use std::{fs, io};
 
@@ -12,7 +11,7 @@ use chipherd_model::{Digest, text};
 
 use crate::manifest::MAX_ENTRIES;
 use crate::stamp::{Stamp, hash_file};
-use crate::{Entry, Globs, Manifest, TreeError, failed};
+use crate::{Entry, Globs, Manifest, TreeError, failed, repository};
 
 /// A worker makes its own, for its own interpreter.
 pub const BYTECODE_FOLDER: &str = "__pycache__";
@@ -21,6 +20,7 @@ const LAST_FAILED: &str = ".pytest_cache/v/cache/lastfailed";
 const HASHES_HEADER: &[u8] = b"chipherd hashes 1\n";
 /// A file that has changed this recently may change again with the same time on it.
 const SETTLING_SECONDS: i64 = 2;
+const MAX_ENTRIES_BEHIND_A_LINK: usize = 5000;
 
 type Hashes = HashMap<Vec<u8>, (Stamp, Digest)>;
 
@@ -28,7 +28,7 @@ pub struct Listing {
     pub root: PathBuf,
     /// The folder that was asked about, relative to the root.
     pub folder: PathBuf,
-    found: BTreeMap<PathBuf, Found>,
+    found: BTreeMap<OsString, Found>,
 }
 
 enum Found {
@@ -37,19 +37,13 @@ enum Found {
 }
 
 impl Listing {
-    /// The root is that of the repository around `folder`, or else `folder` itself.
     pub fn of(
         folder: &Path,
         also: &Globs,
         with_git: bool,
         state_dir: &Path,
     ) -> Result<Self, TreeError> {
-        let is_ignored = || git(folder, &["check-ignore", "."]).is_some();
-        let repository = folder
-            .ancestors()
-            .find(|it| it.join(".git").exists())
-            .filter(|it| *it == folder || !is_ignored());
-        let root = repository.unwrap_or(folder).to_owned();
+        let root = repository::root_of(folder).to_owned();
         let inner = folder.strip_prefix(&root).unwrap_or(Path::new("")).to_owned();
         let mut listing =
             Self { root: root.clone(), folder: inner.clone(), found: BTreeMap::new() };
@@ -67,11 +61,7 @@ impl Listing {
                 .map_err(|error| TreeError::Refused(format!("cannot list the tree: {error}")))?;
             listing.add(entry.path().strip_prefix(&root).unwrap_or(Path::new("")))?;
         }
-        // git does not ignore what it tracks, whatever the patterns say.
-        let tracked = repository
-            .and_then(|root| git(root, &["ls-files", "-z", "--recurse-submodules"]))
-            .unwrap_or_default();
-        for path in tracked.split(|byte| *byte == 0) {
+        for path in repository::tracked_files(&root)?.split(|byte| *byte == 0) {
             listing.add(Path::new(OsStr::from_bytes(path)))?;
         }
         let git_files = Globs::new(&Vec::from_iter(with_git.then(|| ".git".to_owned())))?;
@@ -91,12 +81,36 @@ impl Listing {
                 .iter()
                 .try_for_each(|path| listing.add(Path::new(path)))?;
         }
+        listing.check_links()?;
         Ok(listing)
+    }
+
+    /// pytest passes over a link that leads nowhere, so tests behind one would vanish in silence.
+    fn check_links(&self) -> Result<(), TreeError> {
+        let links = self.found.iter().filter(|(_, it)| matches!(it, Found::Other(Entry::Link(_))));
+        for link in links.map(|(path, _)| Path::new(path)) {
+            let Ok(target) = self.root.join(link).canonicalize() else { continue };
+            let is_sent =
+                |it: &Path| it.as_os_str().is_empty() || self.found.contains_key(it.as_os_str());
+            if !target.strip_prefix(&self.root).is_ok_and(is_sent) && leads_to_tests(link, &target)
+            {
+                return Err(TreeError::Refused(format!(
+                    "{} is a link to tests that are not sent: {}. Add them with --send if they are \
+                     in the tree; else copy them in, or have git ignore the link.",
+                    link.display(),
+                    target.display()
+                )));
+            }
+        }
+        Ok(())
     }
 
     /// With the folders above it. What is not there, is behind a link, or is no file is left out.
     fn add(&mut self, path: &Path) -> Result<(), TreeError> {
-        let Some(parent) = path.parent().filter(|_| !self.found.contains_key(path)) else {
+        // Without the slash at the end that joining an empty path leaves.
+        let path = path.components().as_path();
+        let Some(parent) = path.parent().filter(|_| !self.found.contains_key(path.as_os_str()))
+        else {
             return Ok(());
         };
         let whole = self.root.join(path);
@@ -113,7 +127,10 @@ impl Listing {
         };
         self.add(parent)?;
         if parent != Path::new("")
-            && !matches!(self.found.get(parent), Some(Found::Other(Entry::Folder { .. })))
+            && !matches!(
+                self.found.get(parent.as_os_str()),
+                Some(Found::Other(Entry::Folder { .. }))
+            )
         {
             return Ok(());
         }
@@ -143,7 +160,7 @@ impl Listing {
 
     fn sizes(&self) -> impl Iterator<Item = (&Path, u64)> {
         self.found.iter().filter_map(|(path, found)| match found {
-            Found::File(stamp) => Some((path.as_path(), stamp.size)),
+            Found::File(stamp) => Some((Path::new(path), stamp.size)),
             Found::Other(_) => None,
         })
     }
@@ -172,7 +189,7 @@ impl Listing {
         let mut entries = BTreeMap::new();
         for (path, found) in &self.found {
             let (key, stamp) = match found {
-                Found::File(stamp) => (path.as_os_str().as_bytes(), *stamp),
+                Found::File(stamp) => (path.as_bytes(), *stamp),
                 Found::Other(entry) => {
                     entries.insert(path.clone(), entry.clone());
                     continue;
@@ -194,6 +211,28 @@ impl Listing {
     }
 }
 
+/// By pytest's usual rules, as far as a quick look can tell.
+fn leads_to_tests(link: &Path, target: &Path) -> bool {
+    let is_test = |path: &Path| {
+        path.file_name().is_some_and(|name| name == "conftest.py" || is_test_file(name))
+    };
+    let is_passed_over =
+        link.iter().any(|it| it.as_bytes().starts_with(b".")) || target.join("pyvenv.cfg").exists();
+    let mut behind = ignore::WalkBuilder::new(target)
+        .standard_filters(false)
+        .hidden(true)
+        .build()
+        .flatten()
+        .take(MAX_ENTRIES_BEHIND_A_LINK);
+    !is_passed_over && (is_test(link) || (target.is_dir() && behind.any(|it| is_test(it.path()))))
+}
+
+/// By pytest's default patterns.
+pub fn is_test_file(name: &OsStr) -> bool {
+    let name = name.as_bytes();
+    name.ends_with(b"_test.py") || (name.starts_with(b"test_") && name.ends_with(b".py"))
+}
+
 fn save(cache: &Path, hashes: &Hashes) -> io::Result<()> {
     let draft = tempfile::NamedTempFile::new_in(cache.parent().unwrap_or(cache))?;
     fs::write(
@@ -201,11 +240,4 @@ fn save(cache: &Path, hashes: &Hashes) -> io::Result<()> {
         postcard::to_extend(hashes, HASHES_HEADER.to_vec()).map_err(io::Error::other)?,
     )?;
     draft.persist(cache).map(drop).map_err(|error| error.error)
-}
-
-/// Its output, if git is installed and succeeds.
-pub fn git(folder: &Path, args: &[&str]) -> Option<Vec<u8>> {
-    let mut command = Command::new("git");
-    let output = command.args(args).current_dir(folder).stdin(Stdio::null()).output().ok()?;
-    output.status.success().then_some(output.stdout)
 }

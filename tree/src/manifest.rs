@@ -23,8 +23,9 @@ pub enum Entry {
     Link(PathBuf),
 }
 
+/// Paths are kept as plain strings, which compare many times faster.
 #[derive(Debug, Default, PartialEq)]
-pub struct Manifest(pub(crate) BTreeMap<PathBuf, Entry>);
+pub struct Manifest(pub(crate) BTreeMap<OsString, Entry>);
 
 /// Whether a path is relative and leads only downwards.
 pub fn is_plain(path: &Path) -> bool {
@@ -42,7 +43,7 @@ impl Manifest {
                 Entry::File { mode, digest } => (*mode, Kind::FileDigest(digest.to_wire())),
                 Entry::Link(target) => (0, Kind::LinkTarget(target.as_os_str().as_bytes().into())),
             };
-            v1::TreeEntry { path: path.as_os_str().as_bytes().into(), mode, kind: Some(kind) }
+            v1::TreeEntry { path: path.as_bytes().into(), mode, kind: Some(kind) }
         });
         v1::Manifest { format: FORMAT, entries: entries.collect() }.encode_to_vec()
     }
@@ -76,10 +77,10 @@ impl Manifest {
             // So nothing lies behind a link.
             let is_in_folder = |parent: &Path| {
                 parent.as_os_str().is_empty()
-                    || matches!(entries.get(parent), Some(Entry::Folder { .. }))
+                    || matches!(entries.get(parent.as_os_str()), Some(Entry::Folder { .. }))
             };
             if !is_plain(&path)
-                || entries.contains_key(&path)
+                || entries.contains_key(path.as_os_str())
                 || !path.parent().is_some_and(is_in_folder)
             {
                 return Err(refused(&format!("{} is not in a folder of the tree", path.display())));
@@ -90,21 +91,22 @@ impl Manifest {
                     path.display()
                 )));
             }
-            entries.insert(path, entry);
+            entries.insert(path.into_os_string(), entry);
         }
         Ok(Self(entries))
     }
 
     pub fn files(&self) -> impl Iterator<Item = (&Path, Digest)> {
         self.0.iter().filter_map(|(path, entry)| match entry {
-            Entry::File { digest, .. } => Some((path.as_path(), *digest)),
+            Entry::File { digest, .. } => Some((Path::new(path), *digest)),
             _ => None,
         })
     }
 
     /// The root is the empty path.
     pub fn has_folder(&self, path: &Path) -> bool {
-        path.as_os_str().is_empty() || matches!(self.0.get(path), Some(Entry::Folder { .. }))
+        path.as_os_str().is_empty()
+            || matches!(self.0.get(path.as_os_str()), Some(Entry::Folder { .. }))
     }
 }
 
@@ -137,7 +139,7 @@ mod tests {
         }
         let manifest = decode(&[("d", folder), ("l", link), ("d/a", file)]).unwrap();
         assert_eq!(
-            manifest.0[Path::new("d/a")],
+            manifest.0[Path::new("d/a").as_os_str()],
             Entry::File { mode: 0o755, digest: Digest([0; 32]) }
         );
         assert_eq!(Manifest::decode(&manifest.encode()).unwrap(), manifest);

@@ -19,6 +19,9 @@ const DIGESTS_IN_A_CALL: usize = 30_000;
 /// What a part costs in a message besides its data.
 const PART_OVERHEAD: usize = 48;
 
+/// Fails with the blob that it could not read.
+type Reading = JoinHandle<Result<(), (Digest, TreeError)>>;
+
 /// Runs blocking work, and makes a status of its failure.
 pub async fn blocking<T: Send + 'static>(
     work: impl FnOnce() -> Result<T, TreeError> + Send + 'static,
@@ -27,9 +30,7 @@ pub async fn blocking<T: Send + 'static>(
 }
 
 /// The stream ends early if a file cannot be read or has another hash. The task then says which.
-pub fn stream(
-    files: Vec<(Digest, PathBuf)>,
-) -> (mpsc::Receiver<v1::BlobParts>, JoinHandle<Result<(), (Digest, TreeError)>>) {
+pub fn stream(files: Vec<(Digest, PathBuf)>) -> (mpsc::Receiver<v1::BlobParts>, Reading) {
     let (sender, receiver) = mpsc::channel(2);
     let task = spawn_blocking(move || {
         let (mut parts, mut bytes) = (Vec::new(), 0);

@@ -12,7 +12,7 @@ use crate::{Account, Hardware};
 pub struct WorkerOptions {
     pub name: String,
     pub labels: Vec<(String, String)>,
-    /// Where this host has the suite, if it is not to run at the client's path or in a checkout.
+    /// Where this host has a suite that is not sent, if not at the client's path.
     pub workspace: Option<PathBuf>,
     pub state_dir: PathBuf,
     /// For trees and idle checkouts.
@@ -70,7 +70,12 @@ impl Site {
     }
 
     pub fn offer(&self) -> Offer {
-        let (labels, takes_trees) = (self.labels.clone(), self.workspaces.takes_trees());
-        Offer { labels, takes_trees, knows_pools: true, ..self.hardware.offer(self.name.clone()) }
+        let labels = self.labels.clone();
+        Offer {
+            labels,
+            takes_trees: true,
+            knows_pools: true,
+            ..self.hardware.offer(self.name.clone())
+        }
     }
 }

@@ -26,6 +26,11 @@ pub async fn cancel(flags: CancelFlags) -> Result<(), Failure> {
     if runs.is_empty() {
         return Err(Failure::usage("no such run is going; `chipherd status` lists them"));
     }
+    if runs.iter().any(|run| run.project != runs[0].project) {
+        return Err(Failure::usage(
+            "several projects have that group; name a run from `chipherd status`",
+        ));
+    }
     for run in runs {
         let stop = Stop::new(StopCause::Interrupted, format!("cancelled by {}", submitter()));
         pool.cancel(run.id, stop).await.map_err(Failure::broken)?;

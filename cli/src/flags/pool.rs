@@ -30,7 +30,7 @@ pub struct WorkerFlags {
     /// Something that runs can require of a worker
     #[arg(long = "label", value_name = "KEY=VALUE", value_parser = label)]
     pub labels: Vec<(String, String)>,
-    /// Run every suite in this folder, and take no tree from a client
+    /// Where this host has a suite that is not sent [default: at the client's path]
     #[arg(long, value_name = "DIR")]
     pub workspace: Option<PathBuf>,
     /// Where to keep checkouts and caches [default: .chipherd]
@@ -103,7 +103,7 @@ pub struct CredentialsFlags {
 #[derive(Args)]
 pub struct OperatorFlags {
     /// The pool's coordinator
-    #[arg(long, value_name = "ADDR", env = "CHIPHERD_COORDINATOR", help_heading = None)]
+    #[arg(long, value_name = "ADDR", help_heading = None)]
     coordinator: Address,
     #[command(flatten)]
     access: AccessFlags,

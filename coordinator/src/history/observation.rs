@@ -60,9 +60,10 @@ impl Observer {
         let timings = self.variants.entry(*id).or_default();
         match what {
             VariantEvent::Activity(process, Activity::Importing(file)) => {
-                if timings.has_imported.insert(*process) && !timings.imports.contains_key(file) {
-                    timings.firsts.insert(*file);
-                }
+                let is_first = timings.has_imported.insert(*process);
+                timings
+                    .firsts
+                    .extend((is_first && !timings.imports.contains_key(file)).then_some(*file));
             }
             VariantEvent::Opened { file, import_time, .. } => {
                 timings.imports.insert(*file, *import_time);

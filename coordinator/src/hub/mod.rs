@@ -61,7 +61,8 @@ struct Run {
     log: LogWriter,
     project: String,
     beats_unfollowed: u32,
-    _trees: Vec<Pin>,
+    /// Its trees and artifacts.
+    pins: Vec<Pin>,
 }
 
 impl Hub {
@@ -145,7 +146,7 @@ impl Hub {
         }
         self.streams.flush(&mut self.core.workers, commanded);
         self.answers.drain(..).for_each(|answer| answer());
-        events.iter().for_each(|(_, event)| self.count(event));
+        events.iter().for_each(|(run, event)| self.take_note(*run, event));
         append(&mut self.runs, events);
         self.close_ended_runs(own);
         let failures =
@@ -159,9 +160,16 @@ impl Hub {
         })
     }
 
-    fn count(&self, event: &Event) {
-        if let RunEvent::Variant(_, VariantEvent::Attempted(attempt)) = &event.what {
-            self.shared.metrics.count_result(attempt.report.outcome);
+    fn take_note(&mut self, run: RunId, event: &Event) {
+        match &event.what {
+            RunEvent::Variant(_, VariantEvent::Attempted(attempt)) => {
+                self.shared.metrics.count_result(attempt.report.outcome)
+            }
+            RunEvent::Variant(_, VariantEvent::Artifacts(_, files)) => {
+                let pin = self.shared.blobs.pin(files.iter().map(|file| file.digest));
+                self.runs.entry(run).and_modify(|run| run.pins.push(pin));
+            }
+            _ => {}
         }
     }
 
@@ -179,7 +187,9 @@ impl Hub {
             let own = own.clone();
             tokio::task::spawn_blocking(move || {
                 record(move |status| {
-                    drop(own.upgrade().map(|hub| hub.blocking_send(Input::Judged(status))))
+                    if let Some(hub) = own.upgrade() {
+                        let _ = hub.blocking_send(Input::Judged(status));
+                    }
                 });
             });
         }

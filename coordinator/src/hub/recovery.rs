@@ -46,7 +46,7 @@ fn replay(
     let resume = |id, length, spec: &RunSpec| -> io::Result<Run> {
         let trees = spec.variants.iter().filter_map(|variant| variant.pytest.tree.as_ref());
         // If a tree has gone, the workers that need it say so.
-        let _trees = trees
+        let pins = trees
             .filter_map(|tree| blobs.pin_tree(tree.manifest).ok())
             .map(|(_, pin)| pin)
             .collect();
@@ -54,7 +54,7 @@ fn replay(
             log: store.resume(id, length)?,
             project: spec.project.clone(),
             beats_unfollowed: 0,
-            _trees,
+            pins,
         })
     };
     let (mut core, lengths) = journal.read_checkpoint()?;

@@ -174,7 +174,7 @@ impl Hub {
         );
         self.runs.insert(
             id,
-            Run { log, project: spec.project.clone(), beats_unfollowed: 0, _trees: trees },
+            Run { log, project: spec.project.clone(), beats_unfollowed: 0, pins: trees },
         );
         for older in replaced {
             self.step(Step::Cancel(older, Stop::new(StopCause::Interrupted, &why)))?;

@@ -61,7 +61,7 @@ pub struct Journal {
     connection: Connection,
     _lock: File,
     pending: Vec<u8>,
-    new_runs: Vec<(RunStatus, String)>,
+    new_runs: Vec<RunStatus>,
     bytes_since_checkpoint: usize,
     latest_checkpoint: (Duration, usize),
 }
@@ -108,7 +108,7 @@ impl Journal {
     /// It is only durable after [`Self::commit`].
     pub fn record(&mut self, now: Duration, step: &Step) -> Result<(), JournalError> {
         if let Step::Submit(run, submitted, _) = step {
-            self.new_runs.push((submitted.status(*run), submitted.spec.project.clone()));
+            self.new_runs.push(submitted.status(*run));
         }
         self.pending = postcard::to_extend(&(now, step), std::mem::take(&mut self.pending))
             .map_err(|it| self.failed(it))?;
@@ -121,10 +121,10 @@ impl Journal {
         self.bytes_since_checkpoint += batch.len();
         self.write(|transaction| {
             transaction.prepare_cached("INSERT INTO steps (batch) VALUES (?)")?.execute([&batch])?;
-            for (run, project) in &new_runs {
+            for run in &new_runs {
                 transaction.execute(
                     r#"INSERT OR REPLACE INTO runs (id, project, submitter, "group", priority) VALUES (?, ?, ?, ?, ?)"#,
-                    params![run.id.0 as i64, project, run.submitter, run.group, run.priority],
+                    params![run.id.0 as i64, run.project, run.submitter, run.group, run.priority],
                 )?;
             }
             Ok(())
@@ -203,7 +203,7 @@ impl Journal {
     pub fn latest_runs(&self, count: usize) -> Result<Vec<RunStatus>, JournalError> {
         let read = || -> rusqlite::Result<_> {
             let mut statement = self.connection.prepare_cached(
-                r#"SELECT id, submitter, "group", priority, cases, settled, failed, exit_code FROM runs ORDER BY id DESC LIMIT ?"#,
+                r#"SELECT id, submitter, "group", priority, cases, settled, failed, exit_code, project FROM runs ORDER BY id DESC LIMIT ?"#,
             )?;
             let rows = statement.query_map([count as i64], |row| {
                 let number = |column| row.get::<_, i64>(column).map(|it| it as u64);
@@ -217,6 +217,7 @@ impl Journal {
                     settled: number(5)?,
                     failed: number(6)?,
                     exit_code: row.get(7)?,
+                    project: row.get(8)?,
                 })
             })?;
             rows.collect()

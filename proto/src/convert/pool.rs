@@ -8,5 +8,5 @@ same_fields! {
     WorkerStatus { name, is_connected, is_draining, labels, devices, troubles, leases }
     TroubleStatus { device, is_quarantined, why }
     LeaseStatus { run, devices, shares, state }
-    RunStatus { id, submitter, group, priority, state, cases, settled, failed, exit_code }
+    RunStatus { id, project, submitter, group, priority, state, cases, settled, failed, exit_code }
 }

@@ -40,6 +40,11 @@ impl Variant {
         }
         let there = self.processes.iter().filter(|(_, process)| process.is_on(worker));
         for id in there.map(|(id, _)| *id).collect::<Vec<_>>() {
+            let wants_files =
+                self.spec.pytest.tree.as_ref().is_some_and(|it| !it.artifacts.is_empty());
+            if wants_files && self.processes.get(&id).is_some_and(|it| it.has_run_a_test) {
+                self.notice(cx, format!("{what} before it sent its artifacts, and they are lost"));
+            }
             self.process_vanished(cx, id, &what);
         }
         self.sites.lose(worker, what, cx.now);

@@ -55,8 +55,13 @@ impl Variant {
         if waited < patience {
             self.notice(cx, format!("waiting up to {limit} s for {wanted}; {joined} joined"));
         } else {
+            let drained =
+                match cx.fleet.offers().filter(|(id, _)| cx.fleet.is_draining(*id)).count() {
+                    0 => String::new(),
+                    count => format!("; {count} drained, until `chipherd restore`"),
+                };
             let message = format!(
-                "waited {limit} s for {wanted}, and {joined} joined ({}). Start more with \
+                "waited {limit} s for {wanted}, and {joined} joined ({}{drained}). Start more with \
                  `chipherd worker`, or change --min-workers or --worker-wait.",
                 describe_offers(offers())
             );
@@ -75,7 +80,7 @@ impl Variant {
                 self.notice(
                     cx,
                     format!(
-                        "{} runs its own copy of the suite, and not the tree that was sent",
+                        "{} is an older release, and runs its own copy of the suite instead of the tree",
                         offer.name
                     ),
                 );

@@ -160,8 +160,8 @@ impl World {
             println!("{:?} {step:?}", self.now);
         }
         if self.scenario.restart_every.is_some_and(|steps| self.steps_made.is_multiple_of(steps)) {
-            self.scheduler =
-                postcard::from_bytes(&postcard::to_stdvec(&self.scheduler).unwrap()).unwrap();
+            let saved = postcard::to_stdvec(&self.scheduler).expect("it can be saved");
+            self.scheduler = postcard::from_bytes(&saved).expect("it can be restored");
         }
         match step {
             Step::Submit(run) => {

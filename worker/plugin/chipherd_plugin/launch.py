@@ -7,6 +7,8 @@ from dataclasses import dataclass
 class Launch:
     #: The lease's private folder.
     folder: str
+    #: In a checkout: the folder around it, where nothing belongs to the suite any more.
+    ceiling: str | None
     collect: str
     seed: int
     #: The same in all processes of the variant, and in no others.

@@ -4,6 +4,7 @@ import faulthandler
 import io
 import signal
 from collections.abc import Generator
+from pathlib import Path
 from typing import Any
 
 import pytest
@@ -55,6 +56,12 @@ class TestProcess:
         faulthandler.enable(self._stacks)
 
     def precede_conftests(self, config: pytest.Config, args: list[str]) -> None:
+        ceiling = self._launch.ceiling
+        if ceiling and config.inipath and Path(ceiling).is_relative_to(config.inipath.parent):
+            raise SystemExit(
+                f"pytest takes {config.inipath} for the suite's configuration, because the checkout"
+                " lies below it. Give the worker a --state-dir outside any project."
+            )
         self._xdist.announce(config, xdist_options.asks_for_no_workers(args))
 
     def take_over(self, config: pytest.Config) -> None:

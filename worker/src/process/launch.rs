@@ -13,7 +13,7 @@ use crate::devices::PINNING_VARIABLES;
 use crate::environment::Environment;
 use crate::keeper::Launch;
 use crate::site::Site;
-use crate::workspace::Workspace;
+use crate::workspace::{Moved, Workspace};
 
 pub fn plan(
     site: &Site,
@@ -31,7 +31,7 @@ pub fn plan(
     }
     moved.into_iter().for_each(|moved| environment.set("GIT_CEILING_DIRECTORIES", moved.ceiling()));
     for (name, value) in &start.pytest.env {
-        environment.set(name, if name == "PYTHONPATH" { here(value) } else { value.clone() });
+        environment.set(name, here(value));
     }
     environment.remove_if(is_withheld);
     if start.pytest.compile_cache.is_some() {
@@ -41,7 +41,7 @@ pub fn plan(
     environment.set("CHIPHERD_WORKER", &site.name);
     environment.set("CHIPHERD_DEVICES", text::join(&start.lease.devices, ","));
     environment.set("PWD", folder);
-    load_plugin(site, process, start, scratch.path(), &mut environment);
+    load_plugin(site, process, start, moved.map(Moved::ceiling), scratch.path(), &mut environment);
 
     let own_args = ["-m", "pytest", "-p", PLUGIN_ENTRY].map(str::to_owned).into_iter();
     let args = own_args.chain(start.pytest.args.iter().map(|arg| here(arg))).map(OsString::from);
@@ -68,6 +68,7 @@ fn load_plugin(
     site: &Site,
     process: ProcessRef,
     start: &Start,
+    ceiling: Option<&Path>,
     scratch: &Path,
     environment: &mut Environment,
 ) {
@@ -93,6 +94,7 @@ fn load_plugin(
         .map(|bytes| (site.compile_cache().to_string_lossy().into_owned(), bytes));
     let launch = serde_json::json!({
         "folder": scratch.to_string_lossy(),
+        "ceiling": ceiling.map(Path::to_string_lossy),
         "collect": collect,
         "seed": start.pytest.seed,
         "run_uid": format!("{:013x}{:03x}{:016x}", process.run.0, process.variant.0, start.pytest.seed),

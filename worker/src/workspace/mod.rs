@@ -27,7 +27,7 @@ const PATIENCE: Duration = Duration::from_secs(120);
 type Prepared = Result<Arc<Workspace>, String>;
 
 pub struct Workspaces {
-    /// Where this host has the suite, if it has a copy of its own.
+    /// Where this host has a suite that is not sent, if not at the client's path.
     own_copy: Option<PathBuf>,
     supplies: Arc<Supplies>,
     runs: Mutex<HashMap<RunId, watch::Receiver<Option<Prepared>>>>,
@@ -64,13 +64,9 @@ impl Workspaces {
         }
     }
 
-    pub fn takes_trees(&self) -> bool {
-        self.own_copy.is_none()
-    }
-
     /// The first call for a run begins its checkout. The future is safe to drop.
     pub fn for_run(&self, run: RunId, spec: &PytestSpec) -> impl Future<Output = Prepared> + use<> {
-        let mut prepared = match spec.tree.clone().filter(|_| self.takes_trees()) {
+        let mut prepared = match spec.tree.clone() {
             None => watch::channel(Some(self.in_place(spec))).1,
             Some(tree) => self.runs().entry(run).or_insert_with(|| self.begin(run, tree)).clone(),
         };

@@ -1,0 +1,54 @@
+//! Where a tree begins, and what git says of it.
+
+use std::fs;
+use std::path::Path;
+use std::process::{Command, Stdio};
+
+use crate::TreeError;
+
+/// Each with the text that makes it pytest's.
+const CONFIGURATIONS: [(&str, &str); 6] = [
+    ("pytest.ini", ""),
+    (".pytest.ini", ""),
+    ("pytest.toml", ""),
+    ("pyproject.toml", "[tool.pytest"),
+    ("tox.ini", "[pytest]"),
+    ("setup.cfg", "[tool:pytest]"),
+];
+
+/// The repository around a folder, or else the folder of pytest's configuration, or else itself.
+pub fn root_of(folder: &Path) -> &Path {
+    let is_ignored = || git(folder, &["check-ignore", "."]).is_ok();
+    let repository = folder.ancestors().find(|it| it.join(".git").exists());
+    let is_configured = |it: &&Path| {
+        CONFIGURATIONS.iter().any(|(name, mark)| {
+            fs::read(it.join(name))
+                .is_ok_and(|bytes| String::from_utf8_lossy(&bytes).contains(mark))
+        })
+    };
+    repository
+        .filter(|it| *it == folder || !is_ignored())
+        .or_else(|| folder.ancestors().find(is_configured))
+        .unwrap_or(folder)
+}
+
+/// With a NUL after each. git does not ignore what it tracks, whatever the patterns say.
+pub fn tracked_files(root: &Path) -> Result<Vec<u8>, TreeError> {
+    if !root.join(".git").is_file() && !root.join(".git/index").exists() {
+        return Ok(Vec::new());
+    }
+    git(root, &["ls-files", "-z", "--recurse-submodules"]).map_err(|why| {
+        TreeError::Refused(format!(
+            "git must say which files it tracks, so that none is left out, and it fails: {why}"
+        ))
+    })
+}
+
+/// Its output, or why it failed.
+pub fn git(folder: &Path, args: &[&str]) -> Result<Vec<u8>, String> {
+    let output = Command::new("git").args(args).current_dir(folder).stdin(Stdio::null()).output();
+    match output.map_err(|error| format!("cannot run git: {error}"))? {
+        output if output.status.success() => Ok(output.stdout),
+        output => Err(String::from_utf8_lossy(&output.stderr).trim().to_owned()),
+    }
+}
