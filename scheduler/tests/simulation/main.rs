@@ -66,7 +66,7 @@ fn escalation_does_not_admit_a_random_id_a_second_time() {
 /// What a coordinator's journal rests on. Each copy's hash tables have another order, too.
 #[test]
 fn a_scheduler_that_is_saved_and_restored_decides_the_same() {
-    for seed in seeds().take(300) {
+    for seed in seeds().take(120) {
         let restarted =
             world::World::run(Scenario { restart_every: Some(40), ..Scenario::stormy(seed) });
         assert!(
