@@ -3,7 +3,8 @@
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     println!("cargo::rerun-if-changed=chipherd");
     let files = protox::compile(
-        ["blobs", "pool", "runs", "workers"].map(|name| format!("chipherd/v1/{name}.proto")),
+        ["blobs", "gates", "pool", "runs", "shells", "workers"]
+            .map(|name| format!("chipherd/v1/{name}.proto")),
         ["."],
     )?;
     // Boxed, so that the messages that carry most results stay small.

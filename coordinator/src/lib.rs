@@ -5,6 +5,7 @@
 mod access;
 mod core;
 mod credentials;
+mod gates;
 mod history;
 mod hub;
 mod journal;
@@ -19,15 +20,17 @@ use std::path::Path;
 use std::time::Duration;
 
 use chipherd_proto::v1::blobs_server::BlobsServer;
+use chipherd_proto::v1::gates_server::GatesServer;
 use chipherd_proto::v1::pool_server::PoolServer;
 use chipherd_proto::v1::runs_server::RunsServer;
+use chipherd_proto::v1::shells_server::ShellsServer;
 use chipherd_proto::v1::workers_server::WorkersServer;
 use chipherd_proto::{Address, Dialer, HEARTBEAT, MAX_SILENT_BEATS, root_cause};
 use chipherd_tree::BlobStore;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-use tokio::net::TcpListener;
+use tokio::net::{TcpListener, UnixListener};
 use tokio::sync::{mpsc, oneshot};
-use tokio_stream::wrappers::UnboundedReceiverStream;
+use tokio_stream::wrappers::{UnboundedReceiverStream, UnixListenerStream};
 use tonic::service::Routes;
 use tonic::service::interceptor::InterceptedService;
 use tonic::transport::server::TcpIncoming;
@@ -36,10 +39,11 @@ use tonic::transport::{Server, ServerTlsConfig};
 pub use crate::access::Access;
 use crate::access::Role;
 pub use crate::credentials::Credentials;
+use crate::gates::{GateError, Gates};
 use crate::history::HistoryStore;
 use crate::hub::{Hub, INBOX_SIZE, Shared};
 use crate::journal::{Journal, JournalError};
-use crate::services::Service;
+use crate::services::{GateService, Service, ShellService, Switchboard};
 use crate::store::{Store, StoreError};
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
@@ -47,6 +51,7 @@ const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 /// Runs until the runtime ends.
 pub struct Coordinator {
     service: Service,
+    shells: Switchboard,
     life: Life,
     failure: oneshot::Receiver<CoordinatorError>,
 }
@@ -80,6 +85,8 @@ pub enum CoordinatorError {
     Store(#[from] StoreError),
     #[error(transparent)]
     Journal(#[from] JournalError),
+    #[error(transparent)]
+    Gate(#[from] GateError),
     #[error("cannot start the coordinator's thread: {0}")]
     Thread(#[from] io::Error),
     #[error("the coordinator has crashed")]
@@ -101,6 +108,7 @@ impl Coordinator {
         let journal = (life == Life::Lasting).then(|| Journal::open(state_dir)).transpose()?;
         let shared = Shared {
             history: HistoryStore::new(state_dir),
+            gates: (life == Life::Lasting).then(|| Gates::open(state_dir)).transpose()?,
             blobs: BlobStore::new(state_dir.join("blobs"), limits.cache_bytes),
             metrics: Default::default(),
             limits,
@@ -117,7 +125,12 @@ impl Coordinator {
                 let _ = fail.send(error.into());
             }
         })?;
-        Ok(Self { service: Service { hub: sender, shared }, life, failure })
+        Ok(Self {
+            service: Service { hub: sender, shared },
+            shells: Switchboard::default(),
+            life,
+            failure,
+        })
     }
 
     /// Returns only if it cannot go on.
@@ -136,6 +149,20 @@ impl Coordinator {
         let router = Server::builder().add_routes(self.routes(&Access::default(), true));
         tokio::spawn(router.serve_with_incoming(UnboundedReceiverStream::new(incoming)));
         Dialer::Private(connections)
+    }
+
+    /// For `chipherd shell` on this host. Whoever can reach the path gets in.
+    pub fn serve_shells_at(&self, socket: &Path) -> io::Result<()> {
+        let router = Server::builder()
+            .add_service(ShellsServer::new(self.shell_service(&Access::default())));
+        tokio::spawn(
+            router.serve_with_incoming(UnixListenerStream::new(UnixListener::bind(socket)?)),
+        );
+        Ok(())
+    }
+
+    fn shell_service(&self, access: &Access) -> ShellService {
+        ShellService { waiting: self.shells.clone(), callers: access.guard(Role::Client) }
     }
 
     /// Returns the address with its port filled in, if that was 0.
@@ -172,6 +199,7 @@ impl Coordinator {
         let service = || self.service.clone();
         let mut routes = Routes::new(WorkersServer::with_interceptor(service(), worker()))
             .add_service(BlobsServer::with_interceptor(service(), worker()))
+            .add_service(ShellsServer::with_interceptor(self.shell_service(access), worker()))
             .add_service(InterceptedService::new(
                 tonic_health::server::health_reporter().1,
                 worker(),
@@ -180,6 +208,10 @@ impl Coordinator {
             routes = routes
                 .add_service(RunsServer::with_interceptor(service(), client()))
                 .add_service(PoolServer::with_interceptor(service(), client()));
+        }
+        if let Some(gates) = self.service.shared.gates.clone() {
+            routes =
+                routes.add_service(GatesServer::with_interceptor(GateService(gates), client()));
         }
         let (service, guard) = (service(), worker());
         let metrics = move |headers| metrics::serve(service.clone(), guard.clone(), headers);

@@ -19,6 +19,13 @@ pub enum DeviceKind {
 impl DeviceKind {
     pub const ALL: [Self; 4] = [Self::Cpu, Self::Simulated, Self::Gpu, Self::Tpu];
 
+    /// Whether a test that is meant for these kinds runs on this one. None are all.
+    pub fn suits(self, kinds: &[Self]) -> bool {
+        kinds.is_empty()
+            || kinds.contains(&self)
+            || (self == Self::Simulated && kinds.contains(&Self::Cpu))
+    }
+
     /// The name of one device of this kind, in a sentence.
     pub fn noun(self) -> &'static str {
         match self {
@@ -71,6 +78,8 @@ pub struct Offer {
     pub takes_trees: bool,
     /// Whether it knows [`crate::Order::ForgetRun`] and [`crate::Order::RestoreDevice`].
     pub knows_pools: bool,
+    /// Whether it can run a spec for which [`crate::PytestSpec::is_of_pipeline`] holds.
+    pub knows_pipelines: bool,
 }
 
 impl Offer {

@@ -6,8 +6,8 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Artifact, CaseId, Detail, DeviceKind, FileId, Grant, Need, Offer, Policy, ProcessId, Report,
-    Settings, VariantId, WorkerId,
+    Artifact, CaseId, Detail, DeviceKind, FileId, Grant, Image, Need, Offer, Policy, ProcessId,
+    Report, Settings, VariantId, WorkerId,
 };
 
 #[derive(Clone, Debug, PartialEq)]
@@ -32,6 +32,8 @@ pub enum RunEvent {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct VariantHeading {
     pub name: String,
+    pub profile: String,
+    pub cell: Vec<(String, String)>,
     pub policy: Policy,
 }
 
@@ -64,6 +66,14 @@ pub enum VariantEvent {
     Quarantined(Quarantine),
     /// A later one replaces an earlier one of the same worker and path.
     Artifacts(WorkerId, Vec<Artifact>),
+    Image(Image),
+    /// The process has ended, and `chipherd shell` reaches its lease under this number.
+    Held {
+        process: ProcessId,
+        shell: u64,
+        limit: Duration,
+    },
+    Released(ProcessId),
     Notice(String),
     Output(String),
     /// No further test will start.

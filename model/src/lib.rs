@@ -2,12 +2,16 @@
 
 mod device;
 mod event;
+mod gate;
 mod history;
 mod id;
 mod message;
 mod need;
+mod pipeline;
+pub mod placeholder;
 mod pool;
 mod report;
+mod secrets;
 mod spec;
 mod state;
 pub mod text;
@@ -17,12 +21,15 @@ mod verdict;
 
 pub use device::*;
 pub use event::*;
+pub use gate::*;
 pub use history::*;
 pub use id::*;
 pub use message::*;
 pub use need::*;
+pub use pipeline::*;
 pub use pool::*;
 pub use report::*;
+pub use secrets::*;
 pub use spec::*;
 pub use state::*;
 pub use tree::*;

@@ -6,7 +6,8 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Artifact, AttemptId, Detail, DeviceKind, Lease, Need, ProcessRef, PytestSpec, Report, Stop,
+    Artifact, AttemptId, Detail, DeviceKind, Image, Lease, Need, ProcessRef, PytestSpec, Report,
+    Stop,
 };
 
 /// The most tests in one shard. The worker's ticket pipe holds a byte for each, in one page.
@@ -55,6 +56,10 @@ pub struct Start {
     pub spoiled_files: Vec<Arc<str>>,
     /// How many one-device processes the variant's workers have room for.
     pub slots: u32,
+    /// `None` if this process is the one to resolve the tag.
+    pub image: Option<Image>,
+    /// Its lease is held at once, and pytest is not started.
+    pub is_for_shell: bool,
 }
 
 /// From a worker to the coordinator.
@@ -107,7 +112,9 @@ pub enum News {
     Output(String),
     /// The coordinator has these files.
     Artifacts(Vec<Artifact>),
-    /// The process and all its descendants are gone, and its lease is free.
+    /// What the tag stands for.
+    Image(Image),
+    /// The process and all its descendants are gone, and its lease is free unless it is held.
     Ended(End),
 }
 
@@ -168,6 +175,11 @@ pub struct ListedFile {
     pub names_larger_need: bool,
     /// Its tests may be in an `xdist_group` with those of other files.
     pub names_group: bool,
+    /// What its unmarked tests get, if not one device.
+    pub need: Option<Need>,
+    /// A rule gives it a process of its own.
+    #[serde(default)]
+    pub is_isolated: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -236,4 +248,6 @@ pub struct End {
     pub spoiled_file: Option<Arc<str>>,
     /// Whether it had begun a test and not reported on it.
     pub in_test: bool,
+    /// The lease is held under this number, until a second end or [`Order::Abort`].
+    pub shell: Option<u64>,
 }

@@ -2,7 +2,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::text;
+use crate::{DeviceKind, text};
 
 /// How many devices of one host a test asks for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -45,13 +45,31 @@ pub struct Need {
 }
 
 impl Need {
-    /// What an unmarked test gets.
+    /// What an unmarked test gets, unless the configuration says otherwise.
     pub const ONE_DEVICE: Self = Self::devices(1);
     pub const WHOLE_HOST: Self = Self { hosts: 1, devices: Devices::All, memory_bytes: 0 };
 
     pub const fn devices(count: u32) -> Self {
         Self { hosts: 1, devices: Devices::Count(count), memory_bytes: 0 }
     }
+}
+
+/// One of a suite's own markers.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Marker {
+    pub name: String,
+    pub need: Option<Need>,
+    /// On any other kind the test is skipped. Empty for all.
+    pub kinds: Vec<DeviceKind>,
+}
+
+/// What the files under some globs get. For each of the three, the last rule that sets it wins.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Rule {
+    pub paths: Vec<String>,
+    pub need: Option<Need>,
+    pub kinds: Vec<DeviceKind>,
+    pub isolates: Option<bool>,
 }
 
 impl Default for Need {

@@ -38,7 +38,7 @@ pub struct LeaseStatus {
     pub run: RunId,
     pub devices: Vec<u32>,
     pub shares: u32,
-    /// `claimed`, `busy`, `idle` or `leaving`.
+    /// `claimed`, `busy`, `idle`, `leaving` or `held`.
     pub state: String,
 }
 

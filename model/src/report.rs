@@ -15,6 +15,9 @@ pub enum Outcome {
 }
 
 impl Outcome {
+    pub const ALL: [Self; 6] =
+        [Self::Failed, Self::Error, Self::Passed, Self::Skipped, Self::XFailed, Self::XPassed];
+
     pub fn name(self) -> &'static str {
         match self {
             Self::Failed => "failed",

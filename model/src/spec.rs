@@ -3,7 +3,10 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{DeviceKind, SentTree, VariantHeading};
+use crate::{
+    Container, DeviceKind, Hold, Install, Marker, Need, Rule, SentTree, Subject, VariantHeading,
+    placeholder,
+};
 
 /// Priorities go from minus this to this.
 pub const MAX_PRIORITY: i32 = 10;
@@ -25,6 +28,16 @@ pub struct RunSpec {
     pub project: String,
     /// For an operator to see, as `user@host`.
     pub submitter: String,
+    /// For the gate.
+    pub subject: Option<Subject>,
+}
+
+impl RunSpec {
+    /// Whether a release from before `chipherd.toml` would pass over a part of it.
+    pub fn is_of_pipeline(&self) -> bool {
+        let is_new = |it: &VariantSpec| it.pytest.is_of_pipeline() || it.policy.must_run_a_test;
+        self.subject.is_some() || self.variants.iter().any(is_new)
+    }
 }
 
 /// One cell of a run's matrix.
@@ -41,6 +54,19 @@ pub struct VariantSpec {
     pub likely_files: Vec<LikelyFile>,
     /// The labels that a worker must have.
     pub labels: Vec<(String, String)>,
+    pub profile: String,
+    /// Its place in the matrix.
+    pub cell: Vec<(String, String)>,
+    /// Where they are not the run's.
+    pub waits: Option<Waits>,
+}
+
+/// As in [`RunSpec`].
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Waits {
+    pub min_workers: u32,
+    pub worker_wait: Duration,
+    pub run_timeout: Option<Duration>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -60,6 +86,8 @@ pub struct Policy {
     pub escalate_skips: bool,
     /// Give each file a process of its own.
     pub isolate_files: bool,
+    /// Skips alone are not a pass.
+    pub must_run_a_test: bool,
 }
 
 /// What a worker holds a test process to. It has defaults for all but the first.
@@ -74,11 +102,17 @@ pub struct Limits {
 
 impl VariantSpec {
     pub fn heading(&self) -> VariantHeading {
-        VariantHeading { name: self.name.clone(), policy: self.policy }
+        let Self { name, profile, cell, policy, .. } = self;
+        VariantHeading {
+            name: name.clone(),
+            profile: profile.clone(),
+            cell: cell.clone(),
+            policy: *policy,
+        }
     }
 }
 
-/// How a worker starts a variant's test processes.
+/// How a worker starts a variant's test processes. Its texts may hold a [`placeholder`].
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct PytestSpec {
     /// `None` is the worker's own `python`.
@@ -96,6 +130,33 @@ pub struct PytestSpec {
     pub limits: Limits,
     /// The most bytes in the worker's cache of JAX's compilations; `None` uses no such cache.
     pub compile_cache: Option<u64>,
+    /// Where pytest starts, if not in the workspace's folder.
+    pub workdir: Option<String>,
+    pub container: Option<Container>,
+    pub install: Option<Install>,
+    /// Only their names.
+    pub secrets: Vec<String>,
+    /// Other variants' secrets are withheld from this one, and masked in it too.
+    pub run_has_secrets: bool,
+    pub hold: Option<Hold>,
+    /// What an unmarked test gets, if not one device.
+    pub usual_need: Option<Need>,
+    pub markers: Vec<Marker>,
+    pub rules: Vec<Rule>,
+}
+
+impl PytestSpec {
+    pub fn is_of_pipeline(&self) -> bool {
+        let texts = self.args.iter().chain(&self.python).chain(self.env.iter().map(|(_, it)| it));
+        self.workdir.is_some()
+            || self.container.is_some()
+            || self.install.is_some()
+            || self.hold.is_some()
+            || self.usual_need.is_some()
+            || self.run_has_secrets
+            || !(self.markers.is_empty() && self.rules.is_empty())
+            || texts.into_iter().any(|it| placeholder::is_in(it))
+    }
 }
 
 /// Where the suite is. Paths on the wire are relative to it.

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::{
-    Activity, Attempt, Case, CaseId, CaseKind, DeviceKind, DeviceTime, Event, Grant, Lease, Offer,
-    Outcome, Placement, ProcessId, Quarantine, Report, RunEvent, Settings, Stop, TestFile,
+    Activity, Attempt, Case, CaseId, CaseKind, DeviceKind, DeviceTime, Event, Grant, Image, Lease,
+    Offer, Outcome, Placement, ProcessId, Quarantine, Report, RunEvent, Settings, Stop, TestFile,
     VariantEvent, VariantHeading, VariantId, WorkerId, text, usage,
 };
 
@@ -21,6 +21,7 @@ pub struct RunState {
 pub struct VariantState {
     pub heading: VariantHeading,
     pub kind: Option<DeviceKind>,
+    pub image: Option<Image>,
     pub workers: BTreeMap<WorkerId, WorkerState>,
     pub settings: Settings,
     pub files: Vec<TestFile>,
@@ -181,7 +182,12 @@ impl VariantState {
             }
             VariantEvent::Quarantined(quarantine) => self.quarantines.push(quarantine.clone()),
             VariantEvent::Stopped(stop) => self.stop = Some(stop.clone()),
-            VariantEvent::Artifacts(..) | VariantEvent::Notice(_) | VariantEvent::Output(_) => {}
+            VariantEvent::Image(image) => self.image = Some(image.clone()),
+            VariantEvent::Held { .. }
+            | VariantEvent::Released(_)
+            | VariantEvent::Artifacts(..)
+            | VariantEvent::Notice(_)
+            | VariantEvent::Output(_) => {}
         }
     }
 
@@ -247,6 +253,15 @@ impl VariantState {
     /// How many cases should have an outcome by the end, and have none.
     pub fn missing_results(&self) -> usize {
         if self.settings.collect_only { 0 } else { self.expected_results() - self.settled() }
+    }
+
+    /// Whether it had tests, skipped them all, and may not call that a pass.
+    pub fn has_only_skipped(&self) -> bool {
+        let Self { heading, settings, .. } = self;
+        heading.policy.must_run_a_test
+            && !settings.collect_only
+            && self.settled() > 0
+            && self.count(Outcome::Skipped) == self.settled()
     }
 
     /// Whether a result only says that the variant stopped before it came to this case.

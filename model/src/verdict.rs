@@ -16,6 +16,17 @@ pub enum Verdict {
 }
 
 impl Verdict {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Passed => "passed",
+            Self::NoTests => "empty",
+            Self::Failed | Self::Exited(_) => "failed",
+            Self::Interrupted => "interrupted",
+            Self::Usage => "usage",
+            Self::Broken => "broken",
+        }
+    }
+
     /// pytest's exit codes.
     pub fn exit_code(self) -> u8 {
         match self {
@@ -47,6 +58,12 @@ impl VariantState {
             Some(StopCause::MaxFail) => Verdict::Failed,
             // A suite may call itself passed, but not over a test that failed or never ran.
             Some(StopCause::Exit(0)) if bad => Verdict::Interrupted,
+            Some(StopCause::Exit(0))
+                if self.heading.policy.must_run_a_test
+                    && self.count(Outcome::Skipped) == self.settled() =>
+            {
+                Verdict::NoTests
+            }
             Some(StopCause::Exit(0)) if self.missing_results() == 0 => Verdict::Passed,
             Some(StopCause::Exit(0)) => Verdict::Interrupted,
             Some(StopCause::Exit(code)) => Verdict::Exited(code),
@@ -55,7 +72,7 @@ impl VariantState {
             None if self.heading.policy.fail_on_flaky && self.flaky().next().is_some() => {
                 Verdict::Failed
             }
-            None if self.tests == 0 => Verdict::NoTests,
+            None if self.tests == 0 || self.has_only_skipped() => Verdict::NoTests,
             None => Verdict::Passed,
         }
     }

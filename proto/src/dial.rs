@@ -22,6 +22,8 @@ pub type Connection = InterceptedService<Channel, Bearer>;
 pub enum Dialer {
     /// With the authority that its certificate must come from, if it is to speak TLS.
     Tcp { address: Address, token: Option<Token>, authority: Option<Certificate> },
+    /// A run's own coordinator, for a shell on the same host.
+    Socket(std::path::PathBuf),
     /// A coordinator in this process, which is sent its end of each new socket pair.
     /// Such a socket has no name, so nobody else can reach it.
     Private(mpsc::UnboundedSender<io::Result<UnixStream>>),
@@ -68,6 +70,16 @@ impl Dialer {
                     endpoint = endpoint.tls_config(tls.ca_certificate(authority.clone()))?;
                 }
                 endpoint.connect().await
+            }
+            Self::Socket(path) => {
+                let path = path.clone();
+                let dial = move |_| {
+                    let path = path.clone();
+                    async { UnixStream::connect(path).await.map(TokioIo::new) }
+                };
+                Endpoint::from_static("http://localhost")
+                    .connect_with_connector(tower::service_fn(dial))
+                    .await
             }
             Self::Private(server) => {
                 let server = server.clone();
@@ -140,6 +152,7 @@ impl fmt::Display for Dialer {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Tcp { address, .. } => write!(f, "the coordinator at {address}"),
+            Self::Socket(path) => write!(f, "the run at {}", path.display()),
             Self::Private(_) => f.write_str("this run's own coordinator"),
         }
     }

@@ -22,6 +22,8 @@ pub mod v1 {
 
 /// Goes up only with a change that an older peer would misread.
 pub const PROTOCOL: u32 = 1;
+/// For a run that an older coordinator would carry out only in part, and call green.
+pub const PIPELINE_PROTOCOL: u32 = 2;
 
 /// How often each end of a worker's stream speaks, at the least.
 pub const HEARTBEAT: Duration = Duration::from_secs(1);
@@ -34,12 +36,12 @@ pub const MAX_SILENT_BEATS: u32 = 20;
 pub const BATCH_BYTES: usize = 1 << 20;
 
 pub fn check_protocol(theirs: u32) -> Result<(), tonic::Status> {
-    if theirs == PROTOCOL {
+    if (PROTOCOL..=PIPELINE_PROTOCOL).contains(&theirs) {
         return Ok(());
     }
     Err(tonic::Status::failed_precondition(format!(
-        "the coordinator (chipherd {}) speaks protocol {PROTOCOL}, and this program protocol \
-         {theirs}. Install the same release on both.",
+        "the coordinator (chipherd {}) speaks protocol {PIPELINE_PROTOCOL}, and this program \
+         protocol {theirs}. Install the same release on both.",
         env!("CARGO_PKG_VERSION")
     )))
 }

@@ -5,12 +5,14 @@ use serde::{Deserialize, Serialize};
 
 use crate::Output;
 use crate::fleet::Fleet;
+use crate::images::Images;
 
 /// What all variants share, and the way out for their decisions.
 #[derive(Default, Serialize, Deserialize)]
 pub struct Context {
     pub now: Duration,
     pub fleet: Fleet,
+    pub images: Images,
     #[serde(skip)]
     pub outputs: Vec<Output>,
     /// Processes whose devices another variant has claimed.

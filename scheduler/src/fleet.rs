@@ -46,6 +46,8 @@ pub enum Status {
     Idle,
     Busy,
     Claimed,
+    /// For a shell. Its process has ended.
+    Held,
 }
 
 /// Whom a claim may push off its devices.
@@ -197,12 +199,30 @@ impl Fleet {
 
     /// Whether the processes that a claimed lease waits for are gone.
     pub fn has_room(&self, worker: WorkerId, lease: &Lease) -> bool {
+        self.fits_beside(worker, lease, |status| status != Status::Claimed)
+    }
+
+    /// Whether a claimed lease waits for one that is held, and had better go elsewhere.
+    pub fn is_blocked(&self, worker: WorkerId, lease: &Lease) -> bool {
+        !self.fits_beside(worker, lease, |status| status == Status::Held)
+    }
+
+    fn fits_beside(&self, worker: WorkerId, lease: &Lease, counts: fn(Status) -> bool) -> bool {
         self.hosts.get(&worker).is_some_and(|host| {
             uses(lease).all(|(resource, wanted)| {
-                let taken = host.load(resource, |hold| hold.status != Status::Claimed);
-                taken + wanted <= host.size(resource)
+                host.load(resource, |hold| counts(hold.status)) + wanted <= host.size(resource)
             })
         })
+    }
+
+    pub fn has_lease(&self, worker: WorkerId, run: RunId) -> bool {
+        self.hosts.get(&worker).is_some_and(|host| host.holds.iter().any(|it| it.holder.run == run))
+    }
+
+    pub fn keep(&mut self, worker: WorkerId, holder: ProcessRef) {
+        let holds = self.hosts.get_mut(&worker).into_iter().flat_map(|host| &mut host.holds);
+        holds.filter(|hold| hold.holder == holder).for_each(|hold| hold.status = Status::Held);
+        self.epoch += 1;
     }
 
     /// Returns false if the holder is leaving, which is for good.
@@ -308,7 +328,7 @@ impl Claim<'_> {
         let shape = Shape::of(&hold.lease);
         match (hold.status, self.evict) {
             (Status::Leaving, _) => true,
-            (Status::Claimed, _) | (_, Evict::Nobody) => false,
+            (Status::Claimed | Status::Held, _) | (_, Evict::Nobody) => false,
             (Status::Idle, Evict::IdleOthers | Evict::Outbid(_)) => !is_own || shape != self.shape,
             (Status::Idle, Evict::Idle | Evict::Own) => true,
             (Status::Busy, Evict::Own) => is_own,

@@ -11,6 +11,7 @@
 mod context;
 mod fairness;
 mod fleet;
+mod images;
 mod shape;
 mod variant;
 
@@ -48,7 +49,7 @@ pub struct Scheduler {
 struct Run {
     submitted: Duration,
     priority: i32,
-    /// The workers to which its ended variants have sent its tree.
+    /// The workers that keep something for its ended variants.
     checkouts: BTreeSet<WorkerId>,
     /// Those that have not ended.
     variants: BTreeMap<VariantId, Variant>,
@@ -106,8 +107,12 @@ impl Scheduler {
             Update::Device(device, trouble) => self.device_changed(worker, device, trouble),
             Update::Draining => self.drain(now, worker, true),
             Update::Process(from, news) => {
-                if matches!(news, News::Ended(_)) {
-                    self.context.fleet.release(worker, from);
+                match &news {
+                    News::Ended(end) if end.shell.is_some() => {
+                        self.context.fleet.keep(worker, from)
+                    }
+                    News::Ended(_) => self.context.fleet.release(worker, from),
+                    _ => {}
                 }
                 if let Some(variant) = find(&mut self.runs, from.run, from.variant) {
                     variant.receive(&mut self.context, worker, from.process, news);
@@ -133,6 +138,10 @@ impl Scheduler {
                 variant.device_changed(cx, (worker, device), None)
             });
         }
+    }
+
+    pub fn has_lease(&self, worker: WorkerId, run: RunId) -> bool {
+        self.context.fleet.has_lease(worker, run)
     }
 
     pub fn workers(&self) -> impl Iterator<Item = (WorkerId, WorkerStatus)> {
@@ -195,6 +204,7 @@ impl Scheduler {
                 run.checkouts
                     .iter()
                     .for_each(|worker| self.context.tell_worker(*worker, *id, Order::ForgetRun));
+                self.context.images.run_ended(*id);
                 let event = Event { at: now.saturating_sub(run.submitted), what: RunEvent::Ended };
                 self.context.outputs.push(Output::Event(*id, event));
             }

@@ -4,7 +4,7 @@ use globset::{Glob, GlobSet, GlobSetBuilder};
 
 use crate::{TreeError, is_plain};
 
-/// The patterns of `--send` or `--artifacts`. `*` crosses folders, and a folder stands for its files.
+/// For `--send`, `--artifacts` and rules. `*` crosses folders, and a folder stands for its files.
 pub struct Globs {
     set: GlobSet,
     /// Nothing outside these can match.
@@ -34,6 +34,10 @@ impl Globs {
 
     pub fn matches(&self, path: &Path) -> bool {
         path.ancestors().any(|it| !it.as_os_str().is_empty() && self.set.is_match(it))
+    }
+
+    pub fn matches_something_in(&self, folder: &Path) -> bool {
+        self.find(folder).next().is_some()
     }
 
     /// The files and links under a folder that match, relative to it. No link is followed.

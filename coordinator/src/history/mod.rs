@@ -43,8 +43,11 @@ impl HistoryStore {
 
     /// For each variant of the run.
     pub async fn advice(&self, spec: &RunSpec) -> Vec<Histories> {
-        let wanted: Vec<_> =
-            spec.variants.iter().map(|it| (suite_name(&spec.project, &it.name), it.kind)).collect();
+        let wanted: Vec<_> = spec
+            .variants
+            .iter()
+            .map(|it| (suite_name(&spec.project, &it.heading()), it.kind))
+            .collect();
         let store = self.clone();
         let read = async move {
             // A run that follows another at once should learn from it.

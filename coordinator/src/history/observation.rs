@@ -6,12 +6,13 @@ use std::time::Duration;
 
 use chipherd_model::{
     Activity, CaseId, CaseKind, DeviceKind, Event, FileId, Need, Outcome, ProcessId, RunEvent,
-    RunId, RunState, RunStatus, VariantEvent, VariantId, VariantState,
+    RunId, RunState, RunStatus, VariantEvent, VariantHeading, VariantId, VariantState, text,
 };
 
 /// Empty for the only variant of a run on its own coordinator.
-pub fn suite_name(project: &str, variant: &str) -> String {
-    format!("{project} {variant}").trim().to_owned()
+pub fn suite_name(project: &str, variant: &VariantHeading) -> String {
+    let parts = [project, &variant.profile, &variant.name];
+    text::join(parts.iter().map(|part| part.trim()).filter(|part| !part.is_empty()), " ")
 }
 
 pub struct SuiteSeen {
@@ -95,7 +96,7 @@ impl Observer {
         let suites = self.variants.iter().filter_map(|(id, timings)| {
             let variant = self.state.variant(*id).filter(|it| !it.settings.collect_only)?;
             Some(SuiteSeen {
-                name: suite_name(project, &variant.heading.name),
+                name: suite_name(project, &variant.heading),
                 kind: variant.kind?,
                 selection: variant.settings.selection.clone(),
                 is_complete: variant.stop.is_none(),

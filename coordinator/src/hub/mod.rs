@@ -11,7 +11,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use chipherd_model::{Event, RunEvent, RunId, Stop, StopCause, VariantEvent};
+use chipherd_model::{Event, RunEvent, RunId, RunSpec, Secrets, Stop, StopCause, VariantEvent};
 use chipherd_proto::{HEARTBEAT, ToWire};
 use chipherd_tree::{BlobStore, Pin};
 use tokio::sync::mpsc;
@@ -20,6 +20,7 @@ use tokio::time::{Instant, MissedTickBehavior, sleep_until};
 pub use self::requests::{Input, Reply};
 use self::streams::Streams;
 use crate::core::{Core, Effects, Step};
+use crate::gates::Gates;
 use crate::history::HistoryStore;
 use crate::journal::{Journal, JournalError};
 use crate::log::LogWriter;
@@ -35,6 +36,8 @@ pub const INBOX_SIZE: usize = 256;
 #[derive(Clone)]
 pub struct Shared {
     pub history: HistoryStore,
+    /// Only a pool has one.
+    pub gates: Option<Arc<Gates>>,
     pub blobs: Arc<BlobStore>,
     pub metrics: Arc<Metrics>,
     pub limits: crate::Limits,
@@ -63,6 +66,16 @@ struct Run {
     beats_unfollowed: u32,
     /// Its trees and artifacts.
     pins: Vec<Pin>,
+    has_subject: bool,
+    /// Here and not in the core, which goes to the disk.
+    secrets: Secrets,
+}
+
+impl Run {
+    fn new(log: LogWriter, spec: &RunSpec, pins: Vec<Pin>) -> Self {
+        let (project, has_subject) = (spec.project.clone(), spec.subject.is_some());
+        Self { log, project, beats_unfollowed: 0, pins, has_subject, secrets: Secrets::default() }
+    }
 }
 
 impl Hub {
@@ -71,6 +84,12 @@ impl Hub {
             .as_ref()
             .map(|it| recovery::recover(it, &store, &shared.blobs))
             .unwrap_or_default();
+        if let Some(gates) = &shared.gates {
+            let unjudged = gates.unjudged().unwrap_or_default().into_iter();
+            unjudged
+                .filter(|id| !runs.contains_key(id))
+                .for_each(|id| gates.judge(id, store.read_ended(id, 0))());
+        }
         Self {
             streams: Streams::awaiting(core.workers.keys().copied(), journal.is_some()),
             epoch: (Instant::now(), core.now),
@@ -178,6 +197,8 @@ impl Hub {
             // Before its client can hear of the end, and exit.
             let record =
                 self.shared.history.record(id, std::mem::take(&mut run.project), run.log.reader(0));
+            let gates = self.shared.gates.as_ref().filter(|_| run.has_subject);
+            let judge = gates.map(|gates| gates.judge(id, Some(run.log.reader(0))));
             if let Err(why) = run.log.flush() {
                 tracing::warn!(run = id.0, "{why}");
             }
@@ -186,6 +207,7 @@ impl Hub {
             }
             let own = own.clone();
             tokio::task::spawn_blocking(move || {
+                judge.into_iter().for_each(|judge| judge());
                 record(move |status| {
                     if let Some(hub) = own.upgrade() {
                         let _ = hub.blocking_send(Input::Judged(status));

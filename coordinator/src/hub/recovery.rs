@@ -50,12 +50,7 @@ fn replay(
             .filter_map(|tree| blobs.pin_tree(tree.manifest).ok())
             .map(|(_, pin)| pin)
             .collect();
-        Ok(Run {
-            log: store.resume(id, length)?,
-            project: spec.project.clone(),
-            beats_unfollowed: 0,
-            pins,
-        })
+        Ok(Run::new(store.resume(id, length)?, spec, pins))
     };
     let (mut core, lengths) = journal.read_checkpoint()?;
     let mut runs = BTreeMap::new();

@@ -1,7 +1,8 @@
 //! What the services ask of the hub, and the steps that it makes of that.
 
 use chipherd_model::{
-    Histories, Offer, PoolStatus, RunId, RunStatus, Stop, StopCause, Update, VariantId, WorkerId,
+    Histories, Offer, PoolStatus, RunId, RunStatus, Secrets, Stop, StopCause, Update, VariantId,
+    WorkerId,
 };
 use chipherd_proto::{FromWire, v1};
 use chipherd_tree::Pin;
@@ -37,8 +38,10 @@ pub enum Input {
     Follow {
         run: RunId,
         received: u64,
+        secrets: Secrets,
         reply: Reply<LogReader>,
     },
+    Secrets(WorkerId, RunId, Reply<Secrets>),
     Confirm(RunId, VariantId, Reply<()>),
     Cancel(RunId, Stop, Reply<()>),
     Status(Reply<PoolStatus>),
@@ -59,7 +62,11 @@ impl Hub {
             Input::Submit { submitted, histories, trees, reply } => {
                 self.submit(submitted, histories, trees, reply)
             }
-            Input::Follow { run, received, reply } => {
+            Input::Secrets(worker, run, reply) => self.answer(reply, self.secrets(worker, run)),
+            Input::Follow { run, received, secrets, reply } => {
+                if let Some(run) = self.runs.get_mut(&run).filter(|run| run.secrets.0.is_empty()) {
+                    run.secrets = secrets;
+                }
                 let live = self.runs.get(&run).map(|run| run.log.reader(received));
                 let reader = live.or_else(|| self.store.read_ended(run, received));
                 self.answer(
@@ -102,6 +109,16 @@ impl Hub {
     fn answer<T: Send + 'static>(&mut self, reply: Reply<T>, answer: Result<T, Status>) -> Handled {
         self.answers.push(Box::new(move || drop(reply.send(answer))));
         Ok(())
+    }
+
+    fn secrets(&self, worker: WorkerId, id: RunId) -> Result<Secrets, Status> {
+        match self.runs.get(&id).filter(|_| self.core.scheduler.has_lease(worker, id)) {
+            None => Err(Status::not_found("this worker has no lease of that run")),
+            Some(run) if run.secrets.0.is_empty() => {
+                Err(Status::unavailable("the run's client has not brought them"))
+            }
+            Some(run) => Ok(run.secrets.clone()),
+        }
     }
 
     fn attach(&mut self, hello: &v1::Hello, offer: Offer, sink: Sink, reply: Reply<()>) -> Handled {
@@ -167,15 +184,17 @@ impl Hub {
             Ok(created) => created,
             Err(error) => return self.answer(reply, Err(Status::internal(error.to_string()))),
         };
+        if let Some((gates, subject)) = self.shared.gates.as_ref().zip(spec.subject.as_ref())
+            && let Err(error) = gates.add_run(id, subject)
+        {
+            return self.answer(reply, Err(Status::internal(error.to_string())));
+        }
         tracing::info!(run = id.0, submitter = spec.submitter, group = spec.group, "run submitted");
         let why = format!(
             "cancelled by run {id}, a newer one of the group {}",
             spec.group.as_deref().unwrap_or_default()
         );
-        self.runs.insert(
-            id,
-            Run { log, project: spec.project.clone(), beats_unfollowed: 0, pins: trees },
-        );
+        self.runs.insert(id, Run::new(log, spec, trees));
         for older in replaced {
             self.step(Step::Cancel(older, Stop::new(StopCause::Interrupted, &why)))?;
         }

@@ -1,15 +1,22 @@
 //! The gRPC services. They only translate calls into the hub's inputs, and move files.
 
 mod blobs;
+mod gates;
 mod pool;
 mod runs;
+mod shells;
 mod workers;
 
 use chipherd_proto::v1;
 use tokio::sync::{mpsc, oneshot};
 use tonic::{Response, Status};
 
+pub use self::gates::GateService;
+pub use self::shells::{ShellService, Switchboard};
 use crate::hub::{Input, Reply, Shared};
+
+/// For a name that is shown to operators and stored with each run.
+const MAX_NAME_BYTES: usize = 256;
 
 type Answer<T> = Result<Response<T>, Status>;
 
@@ -21,6 +28,15 @@ pub struct Service {
 
 fn shutting_down<E>(_: E) -> Status {
     Status::unavailable("the coordinator is shutting down")
+}
+
+fn check_names<'a>(mut names: impl Iterator<Item = &'a String>) -> Result<(), Status> {
+    match names.find(|name| name.len() > MAX_NAME_BYTES) {
+        Some(_) => Err(Status::invalid_argument(format!(
+            "the name of a group, project, profile, key or submitter may have {MAX_NAME_BYTES} bytes at most"
+        ))),
+        None => Ok(()),
+    }
 }
 
 impl Service {

@@ -5,13 +5,10 @@ use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Request, Response, Status};
 
-use super::{Answer, Service};
+use super::{Answer, Service, check_names};
 use crate::core::Submitted;
 use crate::hub::Input;
 use crate::log::LogReader;
-
-/// For a name that is shown to operators and stored with each run.
-const MAX_NAME_BYTES: usize = 256;
 
 #[tonic::async_trait]
 impl Runs for Service {
@@ -21,15 +18,12 @@ impl Runs for Service {
         let v1::SubmitRequest { protocol, spec, request } = request.into_inner();
         check_protocol(protocol)?;
         let spec = RunSpec::from_wire(spec)?;
-        if [&spec.project, &spec.submitter]
-            .into_iter()
-            .chain(&spec.group)
-            .any(|it| it.len() > MAX_NAME_BYTES)
-        {
-            return Err(Status::invalid_argument(format!(
-                "the name of a group, project or submitter may have {MAX_NAME_BYTES} bytes at most"
-            )));
-        }
+        let subject = spec.subject.iter().flat_map(|it| {
+            [&it.name, &it.commit].into_iter().chain(&it.key).chain(&it.not_counted)
+        });
+        check_names(
+            [&spec.project, &spec.submitter].into_iter().chain(&spec.group).chain(subject),
+        )?;
         let (trees, histories) =
             (self.hold_trees(&spec).await?, self.shared.history.advice(&spec).await);
         let submitted = Box::new(Submitted { spec, request });
@@ -38,8 +32,10 @@ impl Runs for Service {
     }
 
     async fn follow(&self, request: Request<v1::FollowRequest>) -> Answer<Self::FollowStream> {
-        let v1::FollowRequest { run, received } = request.into_inner();
-        let reader = self.ask(|reply| Input::Follow { run: RunId(run), received, reply }).await?;
+        let v1::FollowRequest { run, received, secrets } = request.into_inner();
+        let secrets = FromWire::from_wire(secrets)?;
+        let reader =
+            self.ask(|reply| Input::Follow { run: RunId(run), received, secrets, reply }).await?;
         let (client, batches) = mpsc::channel(1);
         tokio::spawn(send_log(reader, client));
         Ok(Response::new(batches.into()))

@@ -1,7 +1,7 @@
-use chipherd_model::{Offer, WorkerId};
+use chipherd_model::{Offer, RunId, WorkerId};
 use chipherd_proto::v1::worker_message::Kind;
 use chipherd_proto::v1::workers_server::Workers;
-use chipherd_proto::{FromWire, check_protocol, v1};
+use chipherd_proto::{FromWire, ToWire, check_protocol, v1};
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::UnboundedReceiverStream;
 use tonic::{Request, Response, Status, Streaming};
@@ -28,6 +28,12 @@ impl Workers for Service {
         self.ask(|reply| Input::Attach { hello, offer, sink, reply }).await?;
         tokio::spawn(relay(worker, stream, self.hub.clone()));
         Ok(Response::new(commands.into()))
+    }
+
+    async fn secrets(&self, request: Request<v1::SecretsRequest>) -> Answer<v1::SecretValues> {
+        let v1::SecretsRequest { worker, run } = request.into_inner();
+        let secrets = self.ask(|reply| Input::Secrets(WorkerId(worker), RunId(run), reply)).await?;
+        Ok(Response::new(v1::SecretValues { secrets: secrets.to_wire() }))
     }
 }
 

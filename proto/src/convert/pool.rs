@@ -4,6 +4,7 @@ use super::same_fields;
 use crate::v1;
 
 same_fields! {
+    Evidence { id, subject, is_outside, exit_code, failed_variants }
     PoolStatus { release, workers, runs }
     WorkerStatus { name, is_connected, is_draining, labels, devices, troubles, leases }
     TroubleStatus { device, is_quarantined, why }

@@ -11,11 +11,14 @@ same_values! {
 }
 
 same_fields! {
-    RunSpec { variants, min_workers, worker_wait, run_timeout, priority, group, project, submitter }
-    VariantSpec { name, kind, pytest, policy, likely_files, labels }
+    RunSpec {
+        variants, min_workers, worker_wait, run_timeout, priority, group, project, submitter, subject
+    }
+    VariantSpec { name, kind, pytest, policy, likely_files, labels, profile, cell, waits }
+    Waits { min_workers, worker_wait, run_timeout }
     LikelyFile { key, seems_small }
-    Policy { retries, fail_on_flaky, escalate_skips, isolate_files }
-    VariantHeading { name, policy }
+    Policy { retries, fail_on_flaky, escalate_skips, isolate_files, must_run_a_test }
+    VariantHeading { name, policy, profile, cell }
     TestFile { path, key }
     Case { id, kind, file, position, need }
     Placement { worker, lease }
@@ -88,6 +91,11 @@ impl ToWire<What> for VariantEvent {
             Self::Artifacts(worker, files) => {
                 What::Artifacts(v1::Artifacts { worker: worker.0, files: files.to_wire() })
             }
+            Self::Image(image) => What::Image(image.to_wire()),
+            Self::Held { process, shell, limit } => {
+                What::Held(v1::Held { process: process.0, shell, limit: limit.to_wire() })
+            }
+            Self::Released(process) => What::Released(process.0),
             Self::Notice(text) => What::Notice(text),
             Self::Output(text) => What::Output(text),
             Self::Stopped(stop) => What::Stopped(stop.to_wire()),
@@ -130,6 +138,13 @@ impl FromWire<v1::Event> for Option<model::Event> {
             What::Replaced(case) => VariantEvent::Replaced(from(case)?),
             What::Quarantined(quarantine) => VariantEvent::Quarantined(from(quarantine)?),
             What::Artifacts(it) => VariantEvent::Artifacts(from(it.worker)?, from(it.files)?),
+            What::Image(image) => VariantEvent::Image(from(image)?),
+            What::Held(it) => VariantEvent::Held {
+                process: from(it.process)?,
+                shell: it.shell,
+                limit: from(it.limit)?,
+            },
+            What::Released(process) => VariantEvent::Released(from(process)?),
             What::Notice(text) => VariantEvent::Notice(text),
             What::Output(text) => VariantEvent::Output(text),
             What::Stopped(stop) => VariantEvent::Stopped(from(stop)?),

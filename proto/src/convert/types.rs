@@ -7,6 +7,9 @@ use super::{both_ways, from, required, same_fields, same_values};
 use crate::v1::{self, Empty, pytest_spec, stop::Cause};
 
 same_values! {
+    Engine { Podman = Podman, Docker = Docker }
+    Pull { Missing = Missing, Always = Always, Never = Never }
+    HoldWhen { Start = Start, Failure = Failure }
     DeviceKind { Cpu = Cpu, Simulated = Simulated, Gpu = Gpu, Tpu = Tpu }
     CollectMode { Auto = Auto, File = File, Whole = Whole }
     Outcome {
@@ -19,9 +22,21 @@ same_fields! {
     ProcessRef { run, variant, process }
     Need { devices, memory_bytes, hosts }
     Device { kind, index, model, memory_bytes, id }
-    Offer { name, devices, per_device, cpu_slots, notes, labels, takes_trees, knows_pools }
+    Offer {
+        name, devices, per_device, cpu_slots, notes, labels, takes_trees, knows_pools, knows_pipelines
+    }
     Lease { devices, shares }
-    PytestSpec { python, workspace, args, env, collect, backend, seed, limits, compile_cache, tree }
+    PytestSpec {
+        python, workspace, args, env, collect, backend, seed, limits, compile_cache, tree, workdir,
+        container, install, secrets, hold, usual_need, markers, rules, run_has_secrets
+    }
+    Marker { name, need, kinds }
+    Rule { paths, need, kinds, isolates }
+    Container { image, engine, pull, volumes, shm_bytes, args }
+    Image { name, id, reference }
+    Install { requirements, wheels, args, setup, cache_key, timeout }
+    Hold { when, limit }
+    Subject { name, commit, key, not_counted }
     SentTree { manifest, origin, folder, artifacts }
     Artifact { path, digest }
     Limits { timeout, startup_timeout, memory_bytes }
@@ -45,6 +60,9 @@ both_ways!(
     |spec| Arc::new(from(spec)?)
 );
 
+both_ways!(model::Secrets, Vec<v1::Pair>, |secrets| secrets.0.to_wire(), |pairs| model::Secrets(
+    from(pairs)?
+));
 both_ways!(Devices, Option<u32>, |devices| devices.count(), |count| count.into());
 
 both_ways!(

@@ -10,14 +10,14 @@ same_values! {
 
 same_fields! {
     Command { to, order }
-    Start { pytest, kind, kind_was_chosen, lease, spoiled_files, slots }
+    Start { pytest, kind, kind_was_chosen, lease, spoiled_files, slots, image, is_for_shell }
     Ready { settings, versions, files_digest }
-    ListedFile { key, path, node_id, size, names_larger_need, names_group }
+    ListedFile { key, path, node_id, size, names_larger_need, names_group, need, is_isolated }
     SuiteStatus { status, only_if_empty }
     Findings { tests, problems }
     FoundTest { id, occurrence, need, batch, affinity, skip_reason }
     Problem { id, report, certainty }
-    End { fault, is_blameless, spoiled_file, in_test }
+    End { fault, is_blameless, spoiled_file, in_test, shell }
 }
 
 both_ways!(
@@ -81,6 +81,7 @@ both_ways!(
         News::Output(text) => process_update::News::Output(text),
         News::Artifacts(files) =>
             process_update::News::Artifacts(v1::Artifacts { worker: 0, files: files.to_wire() }),
+        News::Image(image) => process_update::News::Image(image.to_wire()),
         News::Ended(end) => process_update::News::Ended(end.to_wire()),
     },
     |news| match news {
@@ -102,6 +103,7 @@ both_ways!(
         process_update::News::Notice(text) => News::Notice(text),
         process_update::News::Output(text) => News::Output(text),
         process_update::News::Artifacts(it) => News::Artifacts(from(it.files)?),
+        process_update::News::Image(image) => News::Image(from(image)?),
         process_update::News::Ended(end) => News::Ended(from(end)?),
     }
 );

@@ -65,7 +65,7 @@ impl<F: Fn(Need) -> bool> View<F> {
             _ if self.is_whole_host && file.orphaned.contains(&asked) => {
                 Ruling::Admit(Need::WHOLE_HOST)
             }
-            _ if self.takes_unmarked && asked == Need::ONE_DEVICE => Ruling::Admit(self.need),
+            _ if self.takes_unmarked && asked == file.need => Ruling::Admit(self.need),
             _ if file.has_passed(asked) => Ruling::Ignore,
             _ => Ruling::Defer,
         }
@@ -161,7 +161,7 @@ impl Variant {
         standing
             .into_iter()
             .for_each(|problem| self.report_problem(cx, job.file, Some(id), problem));
-        if has_vanished && job.need != Need::ONE_DEVICE {
+        if has_vanished && job.need != self.ledger[job.file].need {
             let why = format!(
                 "needs {}, but the file has no such test when it is imported on that lease",
                 job.need

@@ -49,7 +49,7 @@ impl Variant {
     /// Who must run a job that this process has taken. A key without an owner becomes its own.
     pub(super) fn owner_of(&mut self, job: &Job, id: ProcessId) -> ProcessId {
         let Some(key) =
-            job.affinity().filter(|_| job.role == Role::Usual && !self.spec.policy.isolate_files)
+            job.affinity().filter(|_| job.role == Role::Usual && !self.isolates(job.file))
         else {
             return id;
         };
@@ -59,7 +59,8 @@ impl Variant {
             *owner = id;
         }
         let owner = *owner;
-        self.processes.entry(owner).and_modify(|it| it.owns_a_key |= job.need == Need::ONE_DEVICE);
+        let is_usual = job.need == self.usual_need();
+        self.processes.entry(owner).and_modify(|it| it.owns_a_key |= is_usual);
         owner
     }
 
@@ -72,30 +73,21 @@ impl Variant {
     pub(super) fn must_wait_its_turn(&self, job: &Job) -> bool {
         let latest =
             job.affinity().and_then(|key| self.processes.get(self.affinities.latest.get(key)?));
-        latest.is_some_and(
-            |it| matches!(&it.state, State::Running(own) if own.job.affinity() == job.affinity()),
-        )
+        latest.and_then(Process::running).is_some_and(|own| own.job.affinity() == job.affinity())
     }
 
     /// A group's tests wait until the files before theirs are open, which keeps pytest's order.
     pub(super) fn release_groups(&mut self, cx: &mut Context) {
-        let is_opening = |it: &Process| {
-            matches!(
-                &it.state,
-                State::Importing {
-                    purpose: Purpose::Job(Job { task: Task::Pass, need: Need::ONE_DEVICE, .. }),
-                    ..
-                }
-            )
-        };
+        let usual = self.usual_need();
+        let is_opening = |it: &Process| matches!(&it.state, State::Importing { purpose: Purpose::Job(Job { task: Task::Pass, need, .. }), .. } if *need == usual);
         let are_complete = self.affinities.are_in_use()
-            && self.queues.len(Need::ONE_DEVICE) == 0
+            && self.queues.len(usual) == 0
             && !self.processes.values().any(is_opening);
         if std::mem::replace(&mut self.affinities.are_complete, are_complete) != are_complete {
             self.idle.clone().into_iter().for_each(|id| self.sync_status(cx, id));
         }
         let unopened = &mut self.affinities.unopened;
-        while unopened.first().is_some_and(|file| !self.ledger[*file].wants(Need::ONE_DEVICE)) {
+        while unopened.first().is_some_and(|file| !self.ledger[*file].wants(usual)) {
             unopened.pop_first();
         }
         let first = unopened.first().copied();

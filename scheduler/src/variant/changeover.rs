@@ -20,16 +20,17 @@ const JOBS_WEIGHED: usize = 16;
 
 impl Variant {
     pub(super) fn change_over_early(&mut self, cx: &mut Context, need: Need) {
-        let is_starved = need > Need::ONE_DEVICE
+        let usual = self.usual_need();
+        let is_starved = need > usual
             && !self.affinities.are_in_use()
             && self.queues.len(need) > 0
             && !self.cleared_for.contains(&need)
-            && self.queues.len(Need::ONE_DEVICE) > self.processes.len()
+            && self.queues.len(usual) > self.processes.len()
             && self.serving(need).next().is_none();
         if !is_starved {
             return;
         }
-        let has_other_hosts = self.sites.able(Need::ONE_DEVICE).nth(1).is_some();
+        let has_other_hosts = self.sites.able(usual).nth(1).is_some();
         let mut places: Vec<_> = self.sites.able(need).collect();
         if !has_other_hosts {
             let is_long = self.known_work(need) > self.startup * STARTUPS_TO_REPAY;

@@ -132,7 +132,7 @@ impl Variant {
         for (need, shard) in shards {
             let is_of_group = shard.affinity.is_some() && self.ledger[file].listed.names_group;
             let job = Job::new(file, need, Task::Shard(shard));
-            if self.spec.policy.isolate_files {
+            if self.isolates(file) {
                 self.assign(cx, id, job);
             } else if self.collects_whole() {
                 self.enqueue(job);

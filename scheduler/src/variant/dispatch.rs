@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 
 use chipherd_model::{
-    Activity, AttemptId, CaseId, Detail, Findings, Need, Order, Outcome, ProcessId, Report,
+    Activity, AttemptId, CaseId, Detail, Findings, Order, Outcome, ProcessId, Report,
 };
 
 use super::Variant;
@@ -33,8 +33,8 @@ impl Variant {
         }
         while self.idle.contains(&id) {
             let largest = self.sites.largest();
+            let is_used_up = self.processes.get(&id).is_some_and(|it| self.is_used_up(it));
             let Some(process) = self.processes.get_mut(&id) else { return };
-            let is_used_up = self.spec.policy.isolate_files && !process.imported.is_empty();
             let may_go_on = !is_used_up && !self.health.pauses(&process.grant);
             let job = match (process.backlog.pop_front(), process.fate) {
                 (Some(job), _) => job,
@@ -73,6 +73,11 @@ impl Variant {
         }
     }
 
+    /// Whether it has imported a file that gets a process of its own, which is then its only one.
+    pub(super) fn is_used_up(&self, process: &Process) -> bool {
+        process.imported.len() == 1 && process.imported.keys().all(|file| self.isolates(*file))
+    }
+
     fn leave_idle(&mut self, cx: &mut Context, id: ProcessId) {
         let Some(process) = self.processes.get_mut(&id) else { return };
         if !std::mem::replace(&mut process.found_no_work, true) {
@@ -97,7 +102,7 @@ impl Variant {
             return match self.spoiled_files.get(&self.ledger[job.file].listed.key) {
                 Some(report) => self.abandon(cx, job, report.clone()),
                 None => {
-                    if job.need == Need::ONE_DEVICE
+                    if job.need == self.ledger[job.file].need
                         && self.ledger[job.file].opener.replace(id).is_none()
                     {
                         self.invite_helpers(job.file);

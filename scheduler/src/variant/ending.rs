@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use chipherd_model::{
-    Detail, Need, Outcome, ProcessId, Report, Stop, StopCause, SuiteStatus, VariantEvent,
+    Detail, Outcome, ProcessId, Report, Stop, StopCause, SuiteStatus, VariantEvent,
 };
 
 use super::ledger::Pass;
@@ -22,7 +22,7 @@ impl Variant {
         };
         let is_quiet = !self.processes.values().any(is_working);
         if self.phase == Phase::Listing {
-            if self.processes.is_empty() && self.sites.able(Need::ONE_DEVICE).next().is_none() {
+            if self.processes.is_empty() && self.sites.able(self.usual_need()).next().is_none() {
                 self.refuse_to_start(cx);
             }
         } else if !self.queues.is_empty() || !self.hands_out_work() {
@@ -36,7 +36,7 @@ impl Variant {
             // One that is starting may yet list other files, unless its like has been there before.
             let is_proven = |worker| self.sites.get(worker).is_some_and(|site| site.proven);
             let is_spare = |p: &Process| match p.state {
-                State::Starting => p.need == Need::ONE_DEVICE && p.workers().all(is_proven),
+                State::Starting => p.need == self.usual_need() && p.workers().all(is_proven),
                 _ => matches!(p.state, State::Idle | State::Claimed),
             };
             let spare = self.processes.iter().filter(|(_, process)| is_spare(process));
@@ -73,6 +73,9 @@ impl Variant {
         let fate = if is_abort(&stop) { Fate::ToldToAbort } else { Fate::ToldToFinish };
         self.phase = Phase::Closing { give_up: is_abort(&stop).then_some(cx.now + ABORT_PATIENCE) };
         self.emit(cx, VariantEvent::Stopped(stop.clone()));
+        if is_abort(&stop) {
+            self.end_holds(cx);
+        }
         self.stop = Some(stop);
         for id in self.processes.keys().copied().collect::<Vec<_>>() {
             self.seal_fate(cx, id, fate);
@@ -85,8 +88,9 @@ impl Variant {
             for id in self.processes.keys().copied().collect::<Vec<_>>() {
                 self.process_vanished(cx, id, "its worker did not answer");
             }
+            self.forget_holds(cx, |_, _| true);
         }
-        if self.processes.is_empty() {
+        if self.processes.is_empty() && self.holds.is_empty() {
             let counts = |it: &&SuiteStatus| {
                 self.failures == 0 && !(it.only_if_empty && self.ledger.has_tests())
             };

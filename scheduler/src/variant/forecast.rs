@@ -38,7 +38,7 @@ impl Forecast {
         let size = file.listed.size.min(1 << 20);
         match &file.history {
             Some(history) => {
-                self.known_time += history.import_time + history.known.values().sum();
+                self.known_time += whole_time(history);
                 self.known_bytes += size;
             }
             None => self.unknown_bytes += size,
@@ -69,7 +69,7 @@ impl Forecast {
     /// Only good for comparing files. The first pass counts every need, since it finds the others.
     pub fn pass_time(&self, file: &File, need: Need) -> Duration {
         match &file.history {
-            Some(it) if need == Need::ONE_DEVICE => it.import_time + it.known.values().sum(),
+            Some(it) if need == file.need => whole_time(it),
             Some(it) => it.import_time + it.known.get(&need).copied().unwrap_or_default(),
             None => self.time_of_bytes(file.listed.size),
         }
@@ -81,9 +81,13 @@ impl Forecast {
     }
 }
 
-/// How many processes a file's one-device tests would repay the import of, each at this cost.
-fn worthwhile_parts(history: &FileHistory, cost: Duration) -> usize {
-    let time = history.latest.get(&Need::ONE_DEVICE).copied().unwrap_or_default();
+fn whole_time(history: &FileHistory) -> Duration {
+    history.import_time + history.known.values().sum()
+}
+
+/// How many processes a file's tests of one need would repay the import of, each at this cost.
+fn worthwhile_parts(history: &FileHistory, need: Need, cost: Duration) -> usize {
+    let time = history.latest.get(&need).copied().unwrap_or_default();
     (time.div_duration_f64((history.import_time + cost) * 2) as usize)
         .min(history.tests.len())
         .max(1)
@@ -102,7 +106,8 @@ impl Variant {
         let likely = &self.spec.likely_files;
         let each = likely.iter().map(|file| match self.forecast.history.get(&file.key) {
             _ if file.seems_small => Some(1),
-            history => history.map(|history| worthwhile_parts(history, USUAL_STARTUP / 4)),
+            history => history
+                .map(|history| worthwhile_parts(history, self.usual_need(), USUAL_STARTUP / 4)),
         });
         // Each worker that the user waits for gets one, since it may find files of its own.
         let wanted = each.sum::<Option<usize>>().filter(|_| !likely.is_empty());
@@ -122,10 +127,11 @@ impl Variant {
         }
         let Forecast { known_time, unknown_bytes, .. } = self.forecast;
         let all = known_time.saturating_add(self.forecast.time_of_bytes(unknown_bytes));
-        let time = history.latest.get(&Need::ONE_DEVICE).copied().unwrap_or_default();
+        let need = self.ledger[id].need;
+        let time = history.latest.get(&need).copied().unwrap_or_default();
         let slots = self.sites.slots();
         let fair = (time.div_duration_f64(all) * f64::from(slots)).ceil() as usize;
-        fair.min(worthwhile_parts(history, MOVE_COST)).clamp(1, slots.max(1) as usize)
+        fair.min(worthwhile_parts(history, need, MOVE_COST)).clamp(1, slots.max(1) as usize)
     }
 
     pub(super) fn expected_time<'a>(

@@ -22,6 +22,8 @@ pub struct Ledger {
 #[derive(Default, Serialize, Deserialize)]
 pub struct File {
     pub listed: ListedFile,
+    /// What its unmarked tests ask for.
+    pub need: Need,
     /// Every test that any process has seen in the file.
     pub entries: Vec<Entry>,
     entry_of: HashMap<(Arc<str>, u32), usize>,
@@ -33,7 +35,7 @@ pub struct File {
     pub held: Vec<Problem>,
     /// The needs whose leases had those problems. Their tests run on the whole host.
     pub orphaned: Vec<Need>,
-    /// Set if one-device processes do not list the file. Its unmarked tests run with this need.
+    /// Set if the usual processes do not list the file. Its unmarked tests run with this need.
     pub only_found_for: Option<Need>,
     /// The collectors that have a case of their own, and whether it is an error: a skip under one
     /// lease must not hide an error under another.

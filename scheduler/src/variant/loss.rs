@@ -47,6 +47,7 @@ impl Variant {
             }
             self.process_vanished(cx, id, &what);
         }
+        self.forget_holds(cx, |_, there| there == worker);
         self.sites.lose(worker, what, cx.now);
         self.emit(cx, VariantEvent::WorkerLeft(worker));
     }
@@ -61,6 +62,7 @@ impl Variant {
             return self.drop_claim(cx, id);
         }
         let Some(process) = self.processes.remove(&id) else { return };
+        cx.images.process_ended(self.process_ref(id));
         self.idle.remove(&id);
         self.unbalanced = true;
         if let Some(helper) = process.recall_for {

@@ -11,6 +11,7 @@ mod ending;
 mod escalation;
 mod forecast;
 mod health;
+mod holds;
 mod ledger;
 mod loss;
 mod process;
@@ -31,7 +32,7 @@ use std::time::Duration;
 
 use chipherd_model::{
     DeviceKind, Event, FileId, Histories, Need, News, ProcessId, Report, RunEvent, RunId, RunSpec,
-    Settings, Stop, SuiteStatus, VariantEvent, VariantId, VariantSpec, WorkerId,
+    Settings, Stop, SuiteStatus, VariantEvent, VariantId, VariantSpec, Waits, WorkerId,
 };
 use serde::{Deserialize, Serialize};
 
@@ -99,7 +100,9 @@ pub struct Variant {
     /// Needs for which a busy worker has been cleared. Once each, so that leases don't flap.
     cleared_for: BTreeSet<Need>,
     turns: turns::Turns,
-    /// The workers that have been told to start a process in its tree.
+    holds: holds::Holds,
+    has_named_image: bool,
+    /// The workers that keep a checkout or an environment for it.
     checkouts: BTreeSet<WorkerId>,
     processes_made: u32,
     attempts_made: u64,
@@ -135,14 +138,16 @@ impl Variant {
         spec: VariantSpec,
         histories: Histories,
     ) -> Self {
+        let RunSpec { min_workers, worker_wait, run_timeout, .. } = *whole;
+        let waits = spec.waits.unwrap_or(Waits { min_workers, worker_wait, run_timeout });
         Self {
             run,
             id,
             spec,
             submitted: now,
-            min_workers: whole.min_workers.max(1) as usize,
-            worker_wait: whole.worker_wait,
-            run_timeout: whole.run_timeout,
+            min_workers: waits.min_workers.max(1) as usize,
+            worker_wait: waits.worker_wait,
+            run_timeout: waits.run_timeout,
             phase: Phase::Gathering,
             kind: DeviceKind::Cpu,
             settings: None,
@@ -168,6 +173,8 @@ impl Variant {
             invitations: VecDeque::new(),
             cleared_for: BTreeSet::new(),
             turns: turns::Turns::default(),
+            holds: holds::Holds::default(),
+            has_named_image: false,
             checkouts: BTreeSet::new(),
             processes_made: 0,
             attempts_made: 0,
@@ -179,6 +186,9 @@ impl Variant {
     }
 
     pub fn receive(&mut self, cx: &mut Context, worker: WorkerId, id: ProcessId, news: News) {
+        if matches!(news, News::Ended(_)) {
+            self.forget_holds(cx, |own, there| (own, there) == (id, worker));
+        }
         if !self.processes.get(&id).is_some_and(|process| process.is_on(worker)) {
             return;
         }
@@ -200,7 +210,12 @@ impl Variant {
             News::Notice(text) => self.notice(cx, text),
             News::Output(text) => self.emit(cx, VariantEvent::Output(text)),
             News::Artifacts(files) => self.emit(cx, VariantEvent::Artifacts(worker, files)),
-            News::Ended(end) => self.process_ended(cx, id, end),
+            News::Image(image) => self.resolved(cx, image),
+            News::Ended(end) => {
+                let shell = end.shell;
+                self.process_ended(cx, id, end);
+                shell.into_iter().for_each(|shell| self.hold(cx, worker, id, shell));
+            }
         }
     }
 
@@ -246,7 +261,7 @@ impl Variant {
         }
         let rest = BALANCE_REST_PER_PROCESS * self.processes.len() as u32;
         let urgent = self.unbalanced || self.fleet_epoch != cx.fleet.epoch();
-        let is_saturated = self.idle.is_empty() && self.queues.len(Need::ONE_DEVICE) > 0;
+        let is_saturated = self.idle.is_empty() && self.queues.len(self.usual_need()) > 0;
         self.last_balance
             + match (urgent, is_saturated) {
                 (true, _) => rest,
@@ -279,6 +294,16 @@ impl Variant {
     /// Whether processes may be given files and tests.
     fn hands_out_work(&self) -> bool {
         self.phase == Phase::Running && !self.awaits_confirmation
+    }
+
+    /// What most tests get, and so what the processes that list the files are started with.
+    fn usual_need(&self) -> Need {
+        let need = self.spec.pytest.usual_need.map(|need| admission::simplify(need, self.kind));
+        need.filter(|need| self.sites.could_once_meet(*need)).unwrap_or_default()
+    }
+
+    fn isolates(&self, file: FileId) -> bool {
+        self.spec.policy.isolate_files || self.ledger[file].listed.is_isolated
     }
 
     fn collects_whole(&self) -> bool {

@@ -38,7 +38,7 @@ pub struct Process {
     pub recall_for: Option<ProcessId>,
     /// The file that it has imported as a helper, until it gets its part or there is none.
     pub came_for: Option<FileId>,
-    /// Whether it runs the one-device tests of some affinity key.
+    /// Whether it runs the usual tests of some affinity key.
     pub owns_a_key: bool,
     /// Whether it has finished any import or test.
     pub made_progress: bool,

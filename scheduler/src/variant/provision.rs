@@ -19,13 +19,14 @@ impl Variant {
         self.turns.unmet.clear();
         if self.phase == Phase::Listing {
             // Waiting for the list would put a second start-up before every run.
-            let wanted = self.first_processes().saturating_sub(self.processes.len());
-            self.add_processes(cx, Need::ONE_DEVICE, wanted);
+            let (need, wanted) = match self.awaits_hold() {
+                true if !self.holds.is_empty() => return,
+                true => (self.need_of_hold(), 1),
+                false => (self.usual_need(), self.first_processes()),
+            };
+            self.add_processes(cx, need, wanted.saturating_sub(self.processes.len()));
             // Nobody is pressed off their devices for more than the list, which may be short.
-            return self
-                .turns
-                .unmet
-                .extend(self.processes.is_empty().then_some((Need::ONE_DEVICE, 1)));
+            return self.turns.unmet.extend(self.processes.is_empty().then_some((need, 1)));
         }
         if !self.hands_out_work() {
             return;
@@ -160,15 +161,24 @@ impl Variant {
         for (id, grant) in claimed.map(|(id, p)| (*id, p.grant.clone())).collect::<Vec<_>>() {
             let is_usable = |own: &Placement| {
                 self.sites.get(own.worker).is_some_and(|site| site.allows(&own.lease))
+                    && !cx.fleet.is_blocked(own.worker, &own.lease)
             };
+            let pytest = self.spec.pytest.clone();
+            let tag = pytest.container.as_ref().map(|container| &container.image);
             if !grant.iter().all(is_usable) {
                 self.drop_claim(cx, id);
-            } else if grant.iter().all(|own| cx.fleet.has_room(own.worker, &own.lease)) {
+            } else if grant.iter().all(|own| cx.fleet.has_room(own.worker, &own.lease))
+                && tag.is_none_or(|tag| cx.images.admit(self.process_ref(id), tag))
+            {
                 self.set_state(cx, id, State::Starting);
                 for Placement { worker, lease } in grant.iter().cloned() {
-                    self.checkouts.extend(self.spec.pytest.tree.as_ref().map(|_| worker));
+                    self.checkouts.extend(
+                        (pytest.tree.is_some() || pytest.is_of_pipeline()).then_some(worker),
+                    );
                     let order = Order::Start(Start {
-                        pytest: self.spec.pytest.clone(),
+                        pytest: pytest.clone(),
+                        image: tag.and_then(|tag| cx.images.get(self.run, tag)).cloned(),
+                        is_for_shell: self.awaits_hold(),
                         kind: self.kind,
                         kind_was_chosen: self.spec.kind.is_some(),
                         lease,

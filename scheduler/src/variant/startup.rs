@@ -4,10 +4,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use chipherd_model::{
-    DeviceKind, Grant, ListedFile, Need, Offer, Order, ProcessId, Ready, Stop, StopCause, TestFile,
-    VariantEvent, WorkerId, text,
+    DeviceKind, Grant, Image, ListedFile, Need, Offer, Order, ProcessId, Ready, Stop, StopCause,
+    TestFile, VariantEvent, WorkerId, text,
 };
 
+use super::admission::simplify;
 use super::forecast::Forecast;
 use super::process::State;
 use super::sites::{describe_labels, describe_offers};
@@ -28,6 +29,7 @@ impl Variant {
             let open = cx.fleet.offers().filter(|(id, _)| !cx.fleet.is_draining(*id));
             open.map(|(_, offer)| offer).filter(|offer| {
                 offer.has_labels(&self.spec.labels)
+                    && self.is_understood_by(offer)
                     && self.spec.kind.is_none_or(|kind| Capacity::of(offer, kind).is_some())
             })
         };
@@ -60,8 +62,12 @@ impl Variant {
                     0 => String::new(),
                     count => format!("; {count} drained, until `chipherd restore`"),
                 };
+            let older = match offers().filter(|offer| !self.is_understood_by(offer)).count() {
+                0 => String::new(),
+                count => format!("; {count} too old for this run"),
+            };
             let message = format!(
-                "waited {limit} s for {wanted}, and {joined} joined ({}{drained}). Start more with \
+                "waited {limit} s for {wanted}, and {joined} joined ({}{drained}{older}). Start more with \
                  `chipherd worker`, or change --min-workers or --worker-wait.",
                 describe_offers(offers())
             );
@@ -75,7 +81,9 @@ impl Variant {
         let Some(offer) = cx.fleet.offer(worker).filter(is_wanted).cloned() else {
             return;
         };
-        if self.sites.add(worker, &offer, self.kind) {
+        if !self.is_understood_by(&offer) {
+            self.notice(cx, format!("passing over {}: it is an older release", offer.name));
+        } else if self.sites.add(worker, &offer, self.kind) {
             if self.spec.pytest.tree.is_some() && !offer.takes_trees {
                 self.notice(
                     cx,
@@ -92,12 +100,26 @@ impl Variant {
             for (device, trouble) in cx.fleet.troubles(worker) {
                 self.device_changed(cx, (worker, device), Some(&trouble));
             }
-        } else {
+        } else if self.spec.cell.is_empty() {
+            // In a matrix, the worker is there for other variants.
             let (name, has, kind) = (&offer.name, offer.describe_devices(), self.kind.noun());
             self.notice(
                 cx,
                 format!("passing over {name}: it has {has}, and this run is on {kind}s"),
             );
+        }
+    }
+
+    fn is_understood_by(&self, offer: &Offer) -> bool {
+        offer.knows_pipelines || !self.spec.pytest.is_of_pipeline()
+    }
+
+    pub(super) fn resolved(&mut self, cx: &mut Context, image: Image) {
+        let Some(container) = &self.spec.pytest.container else { return };
+        cx.images.resolve(self.run, &container.image, image.clone());
+        self.unbalanced = true;
+        if !std::mem::replace(&mut self.has_named_image, true) {
+            self.emit(cx, VariantEvent::Image(image));
         }
     }
 
@@ -171,22 +193,24 @@ impl Variant {
         if !matches!(process.state, State::Listing) {
             return;
         }
-        // Only a larger lease can stand in for one device.
-        let need = if process.shape.devices > 1 { process.need } else { Need::ONE_DEVICE };
+        // Only a larger lease can stand in for the usual one.
+        let stand_in = Some(process.need)
+            .filter(|need| process.shape.devices > 1 && *need > self.usual_need());
         let added: Vec<_> =
             files.into_iter().filter_map(|file| self.ledger.add_file(file)).collect();
         let mut named = Vec::new();
         for file in &added {
             let file = &mut self.ledger[*file];
+            file.need = simplify(file.listed.need.unwrap_or_default(), self.kind);
+            file.needs_fresh_process = file.listed.is_isolated;
             self.forecast.add(file);
             named.push(TestFile { path: file.listed.path.clone(), key: file.listed.key.clone() });
         }
         self.emit(cx, VariantEvent::Files(named));
         for file in added {
-            if need != Need::ONE_DEVICE {
-                self.ledger[file].only_found_for = Some(need);
-            }
-            self.want_pass(file, need);
+            let own = self.ledger[file].need;
+            self.ledger[file].only_found_for = stand_in.filter(|need| *need > own);
+            self.want_pass(file, self.ledger[file].only_found_for.unwrap_or(own));
             if self.ledger[file].listed.names_group {
                 self.affinities.expect(file);
             }

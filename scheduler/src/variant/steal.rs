@@ -98,9 +98,8 @@ impl Variant {
 
     /// The time is for each process that is on its way to share them.
     fn spare<'a>(&self, cx: &Context, process: &'a Process) -> Option<Spare<'a>> {
-        let is_open = process.recall_for.is_none()
-            && process.takes_orders()
-            && !self.spec.policy.isolate_files;
+        let is_open =
+            process.recall_for.is_none() && process.takes_orders() && !self.is_used_up(process);
         let running = process.running().filter(|_| is_open)?;
         let (mut tests, mut expected) = (0, Duration::ZERO);
         if running.job.affinity().is_none() {
@@ -129,6 +128,7 @@ impl Variant {
     fn can_help(&self, id: ProcessId, file: FileId, need: Need) -> bool {
         self.processes.get(&id).is_some_and(|process| {
             process.serves(need, self.sites.largest())
+                && !self.is_used_up(process)
                 && process.came_for.is_none()
                 && process.backlog.is_empty()
                 && !process.imported.contains_key(&file)
@@ -216,9 +216,9 @@ impl Variant {
 
     /// Called as a file's first pass begins.
     pub(super) fn invite_helpers(&mut self, file: FileId) {
-        if !self.spec.policy.isolate_files {
+        if !self.isolates(file) {
             let helpers = self.planned_parts(file) - 1;
-            self.invitations.extend(std::iter::repeat_n((file, Need::ONE_DEVICE), helpers));
+            self.invitations.extend(std::iter::repeat_n((file, self.ledger[file].need), helpers));
             self.unbalanced |= helpers > 0;
         }
     }

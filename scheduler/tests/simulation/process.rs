@@ -226,6 +226,7 @@ impl Process {
                 names_larger_need,
                 names_group: suite.has_groups
                     && file.tests.iter().any(|test| test.affinity.is_some()),
+                ..ListedFile::default()
             }
         });
         listed.collect()

@@ -212,6 +212,7 @@ impl Scenario {
                 fail_on_flaky: rng.random(),
                 escalate_skips: rng.random(),
                 isolate_files: rng.random_bool(0.1),
+                must_run_a_test: false,
             };
             suite.settings.max_processes = pick(rng, 0, 0.1, &[1, 2]);
         }

@@ -1,0 +1,162 @@
+//! `gate.sqlite`: what a pool knows of each commit.
+//!
+//! A run is in it before it is in the journal. So a crash can leave a run that never began, which
+//! is then judged broken, and never a run that the gate does not know of.
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::SystemTime;
+
+use chipherd_model::{Event, Evidence, RunId, RunState, Subject, Verdict, text};
+use chipherd_proto::FromWire;
+use rusqlite::{Connection, params};
+use tokio::sync::watch;
+
+use crate::log::LogReader;
+use crate::sqlite::{self, Contents, Schema};
+
+const SCHEMA: Schema =
+    Schema { application_id: 0x6368_6761, format: 1, tables: include_str!("schema.sql") };
+const KEPT_ROWS: u32 = 200_000;
+/// Of one commit, the latest.
+const ROWS_SHOWN: u32 = 2000;
+
+#[derive(Debug, thiserror::Error)]
+#[error("cannot use {}: {why}", path.display())]
+pub struct GateError {
+    path: PathBuf,
+    why: String,
+}
+
+pub struct Gates {
+    path: PathBuf,
+    connection: Mutex<Connection>,
+    /// The runs that have ended and are being judged. It changes whenever the file does.
+    judging: watch::Sender<BTreeSet<RunId>>,
+}
+
+impl Gates {
+    pub fn open(state_dir: &Path) -> Result<Arc<Self>, GateError> {
+        let path = state_dir.join("gate.sqlite");
+        let open = || -> Result<_, Box<dyn std::error::Error>> {
+            let mut connection = sqlite::open(&path)?;
+            match SCHEMA.look_for(&connection)? {
+                Contents::Ours => {}
+                Contents::Newer(format) => {
+                    return Err(
+                        format!("it has format {format}, from a later chipherd. Upgrade.").into()
+                    );
+                }
+                Contents::Foreign => {
+                    return Err("it is not chipherd's. Choose another --state-dir.".into());
+                }
+                Contents::Nothing => {
+                    let transaction = connection.transaction()?;
+                    SCHEMA.create(&transaction)?;
+                    transaction.commit()?;
+                }
+            }
+            connection.execute("DELETE FROM evidence WHERE id <= (SELECT id FROM evidence ORDER BY id DESC LIMIT 1 OFFSET ?)", [KEPT_ROWS])?;
+            Ok(connection)
+        };
+        let connection =
+            open().map_err(|why| GateError { path: path.clone(), why: why.to_string() })?;
+        Ok(Self { path, connection: connection.into(), judging: watch::Sender::default() }.into())
+    }
+
+    pub fn add_run(&self, run: RunId, subject: &Subject) -> Result<(), GateError> {
+        self.add(run, subject, None)
+    }
+
+    pub fn add_outside(&self, subject: &Subject, has_passed: bool) -> Result<(), GateError> {
+        self.add(RunId::at(SystemTime::now()), subject, Some(u8::from(!has_passed)))
+    }
+
+    /// A clock that has been set back must not put a later record before an earlier one.
+    fn add(&self, id: RunId, subject: &Subject, outside: Option<u8>) -> Result<(), GateError> {
+        let Subject { name, commit, key, not_counted } = subject;
+        let insert = r#"INSERT INTO evidence (id, is_outside, name, "commit", "key", not_counted, exit_code)
+            VALUES (max(?1, (SELECT coalesce(max(id), 0) + 1 FROM evidence WHERE ?2)), ?2, ?3, ?4, ?5, ?6, ?7)"#;
+        self.with(|it| {
+            it.execute(
+                insert,
+                params![id.0 as i64, outside.is_some(), name, commit, key, not_counted, outside],
+            )
+        })?;
+        self.judging.send_modify(|_| {});
+        Ok(())
+    }
+
+    pub fn unjudged(&self) -> Result<Vec<RunId>, GateError> {
+        self.with(|it| {
+            let mut statement = it.prepare("SELECT id FROM evidence WHERE exit_code IS NULL")?;
+            statement.query_map([], |row| Ok(RunId(row.get::<_, i64>(0)? as u64)))?.collect()
+        })
+    }
+
+    /// Returns the work of judging a run that has ended. From now on, it is waited for.
+    pub fn judge(
+        self: &Arc<Self>,
+        run: RunId,
+        mut log: Option<LogReader>,
+    ) -> impl FnOnce() + Send + use<> {
+        self.judging.send_if_modified(|runs| !runs.insert(run));
+        let gates = self.clone();
+        move || {
+            let mut state = RunState::default();
+            while let Some(Ok(Some(batch))) = log.as_mut().map(LogReader::read_written) {
+                let events = Vec::<Option<Event>>::from_wire(batch).unwrap_or_default();
+                events.iter().flatten().for_each(|event| state.apply(event));
+            }
+            let failed = state.variants.iter().filter(|it| it.verdict() != Verdict::Passed);
+            let failed = text::join(failed.map(|it| text::first_line(&it.heading.name)), "\n");
+            let update = "UPDATE evidence SET exit_code = ?, failed_variants = ? WHERE id = ? AND NOT is_outside";
+            let values = params![state.verdict().exit_code(), failed, run.0 as i64];
+            if let Err(error) = gates.with(|it| it.execute(update, values)) {
+                tracing::warn!(run = run.0, "{error}");
+            }
+            gates.judging.send_modify(|runs| _ = runs.remove(&run));
+        }
+    }
+
+    pub fn subscribe(&self) -> watch::Receiver<BTreeSet<RunId>> {
+        self.judging.subscribe()
+    }
+
+    pub fn of_commit(&self, commit: &str) -> Result<Vec<Evidence>, GateError> {
+        let select = r#"SELECT id, is_outside, name, "key", not_counted, exit_code, failed_variants
+            FROM evidence WHERE "commit" = ? ORDER BY not_counted IS NULL DESC, id DESC LIMIT ?"#;
+        let read = |row: &rusqlite::Row| {
+            Ok(Evidence {
+                id: RunId(row.get::<_, i64>(0)? as u64),
+                is_outside: row.get(1)?,
+                subject: Subject {
+                    name: row.get(2)?,
+                    commit: commit.into(),
+                    key: row.get(3)?,
+                    not_counted: row.get(4)?,
+                },
+                exit_code: row.get(5)?,
+                failed_variants: row
+                    .get::<_, String>(6)?
+                    .lines()
+                    .take(5)
+                    .map(String::from)
+                    .collect(),
+            })
+        };
+        self.with(|it| {
+            it.prepare_cached(select)?.query_map(params![commit, ROWS_SHOWN], read)?.collect()
+        })
+    }
+
+    fn with<T>(
+        &self,
+        work: impl FnOnce(&Connection) -> rusqlite::Result<T>,
+    ) -> Result<T, GateError> {
+        let connection = self.connection.lock().unwrap_or_else(PoisonError::into_inner);
+        work(&connection)
+            .map_err(|error| GateError { path: self.path.clone(), why: error.to_string() })
+    }
+}

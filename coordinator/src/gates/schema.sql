@@ -1,0 +1,15 @@
+-- Format 1 of gate.sqlite.
+
+-- Runs of a profile at a commit, and what outside checks have reported.
+CREATE TABLE evidence (
+    id INTEGER NOT NULL,            -- the microsecond at which it was submitted or recorded
+    is_outside INTEGER NOT NULL,
+    name TEXT NOT NULL,
+    "commit" TEXT NOT NULL,
+    "key" TEXT,
+    not_counted TEXT,               -- NULL if it counts
+    exit_code INTEGER,              -- NULL until it has been judged
+    failed_variants TEXT NOT NULL DEFAULT '',   -- one on each line
+    PRIMARY KEY (id, is_outside)
+);
+CREATE INDEX evidence_by_commit ON evidence ("commit");
