@@ -5,7 +5,7 @@ use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
 use std::time::Duration;
 
-use chipherd_model::{Command, News, Order, ProcessRef, Update, WorkerId};
+use chipherd_model::{Command, End, News, Order, ProcessRef, Update, WorkerId};
 use chipherd_proto::v1::workers_client::WorkersClient;
 use chipherd_proto::v1::{self, coordinator_message, worker_message};
 use chipherd_proto::{
@@ -69,8 +69,8 @@ struct Stream {
 impl Worker {
     pub fn new(options: WorkerOptions, hardware: Hardware, dialer: Dialer) -> Self {
         let (sender, updates) = mpsc::unbounded_channel();
-        let site = Site::new(options, hardware, dialer.clone(), sender).into();
-        let (life, standing) = (Life::new(), watch::Sender::default());
+        let site = Arc::new(Site::new(options, hardware, dialer.clone(), sender));
+        let (life, standing) = (Life::new(&site), watch::Sender::default());
         Self { site, dialer, life, stream: None, last_heard: Instant::now(), updates, standing }
     }
 
@@ -150,7 +150,7 @@ impl Worker {
                 self.last_heard.elapsed() >= patience && !self.life.processes.is_empty();
             if status.code() == Code::NotFound || is_abandoned {
                 self.life.end(&mut self.updates).await;
-                self.life = Life::new();
+                self.life = Life::new(&self.site);
                 self.site.workspaces.forget(None);
                 self.standing.send_modify(|it| it.has_work = false);
                 self.site.health.repeat_troubles();
@@ -225,8 +225,9 @@ impl Worker {
 }
 
 impl Life {
-    fn new() -> Self {
+    fn new(site: &Site) -> Self {
         let id = WorkerId(RandomState::new().hash_one(std::process::id()));
+        site.settings.begin_life(id);
         Self { id, link: Link::default(), processes: BTreeMap::new() }
     }
 
@@ -240,7 +241,10 @@ impl Life {
                 (None, Order::Start(start)) => {
                     self.processes.insert(to, process::spawn(site.clone(), to, start));
                 }
-                (_, Order::ForgetRun) => site.workspaces.forget(Some(to.run)),
+                (_, Order::ForgetRun) => {
+                    site.settings.forget(to.run);
+                    site.workspaces.forget(Some(to.run));
+                }
                 (_, Order::RestoreDevice(device)) => site.health.restore(device),
                 // An order can cross the news that its process has ended.
                 (orders, order) => drop(orders.map(|orders| orders.send(order))),
@@ -250,7 +254,7 @@ impl Life {
     }
 
     fn record(&mut self, update: Update) {
-        if let Update::Process(process, News::Ended(_)) = &update {
+        if let Update::Process(process, News::Ended(End { shell: None, .. })) = &update {
             self.processes.remove(process);
         }
         self.link.push(update.to_wire());

@@ -1,12 +1,15 @@
 //! The daemon that owns one host's devices, and runs test processes on leases of them.
 
 mod account;
+mod container;
 mod daemon;
 mod devices;
 mod environment;
+mod guest;
 mod health;
 pub mod keeper;
 mod process;
+mod setting;
 mod site;
 mod workspace;
 

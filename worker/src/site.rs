@@ -1,13 +1,18 @@
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 
 use chipherd_model::{Offer, Update};
 use chipherd_proto::Dialer;
 use tokio::sync::{Semaphore, mpsc};
 
 use crate::health::Health;
+use crate::setting::Settings;
 use crate::workspace::Workspaces;
 use crate::{Account, Hardware};
+
+/// How long a call waits for a coordinator that is restarting.
+pub const RESTART_PATIENCE: Duration = Duration::from_secs(120);
 
 pub struct WorkerOptions {
     pub name: String,
@@ -26,6 +31,8 @@ pub struct Site {
     labels: Vec<(String, String)>,
     pub hardware: Hardware,
     pub workspaces: Workspaces,
+    pub settings: Settings,
+    pub dialer: Dialer,
     /// Absolute.
     state_dir: PathBuf,
     pub account: Option<Account>,
@@ -52,8 +59,10 @@ impl Site {
                 &state_dir,
                 cache_bytes,
                 account.clone(),
-                dialer,
+                dialer.clone(),
             ),
+            settings: Settings::new(dialer.clone()),
+            dialer,
             turns_to_start: Semaphore::new(hardware.host.cores.max(1) as usize).into(),
             health: Health::new(hardware.device_count(), hardware.take_probe(), updates.clone()),
             name,
@@ -69,12 +78,24 @@ impl Site {
         self.state_dir.join("compile-cache")
     }
 
+    pub fn environments(&self) -> PathBuf {
+        self.state_dir.join("environments")
+    }
+
+    /// For a cache that test processes write to.
+    pub fn make_tests_own(&self, folder: &Path) -> Result<(), String> {
+        let made = std::fs::create_dir_all(folder)
+            .and_then(|()| self.account.iter().try_for_each(|it| it.own(folder)));
+        made.map_err(|error| format!("cannot make {}: {error}", folder.display()))
+    }
+
     pub fn offer(&self) -> Offer {
         let labels = self.labels.clone();
         Offer {
             labels,
             takes_trees: true,
             knows_pools: true,
+            knows_pipelines: true,
             ..self.hardware.offer(self.name.clone())
         }
     }

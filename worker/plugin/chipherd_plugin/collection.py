@@ -14,7 +14,7 @@ from . import internals, jax_state
 from .channel import Channel, Message
 from .files import Files, TestFile, enclosing_file, source
 from .import_context import ImportContext
-from .needs import BadMarker, affinity_of, names_larger_need, need_of, skip_reason
+from .needs import BadMarker, Needs, affinity_of, skip_reason
 from .options import RunOptions
 from .outcome import collection_report, error_report
 from .text import bounded_id
@@ -27,10 +27,10 @@ SLOW_HOOK_FILES = 3
 
 class Collection:
     def __init__(
-        self, config: pytest.Config, channel: Channel, mode: str, options: RunOptions
+        self, config: pytest.Config, channel: Channel, mode: str, options: RunOptions, needs: Needs
     ) -> None:
         self._config, self._channel, self._mode, self._dist = config, channel, mode, options.dist
-        self.files = Files(config.invocation_params.dir)
+        self.files, self.needs = Files(config.invocation_params.dir), needs
         self.whole_because: str | None = None
         self._batches: dict[pytest.Item, int] = {}
         # Stepwise hides the tests before its place, and with them their needs.
@@ -102,7 +102,9 @@ class Collection:
         file, text = self.files.at(Path(path)), source(Path(path))
         is_larger_lease = "," in os.environ.get("CHIPHERD_DEVICES", "")
         is_plausible = names.partition("[")[0].rpartition("::")[2].encode(errors="replace") in text
-        if file is None or not (is_larger_lease or (is_plausible and names_larger_need(text))):
+        if file is None or not (
+            is_larger_lease or (is_plausible and self.needs.names_larger_need(text))
+        ):
             return False
         certainty = "only_confirms" if is_larger_lease else "may_depend_on_lease"
         report = error_report(f"not found: {file.key}::{names}")
@@ -124,7 +126,9 @@ class Collection:
             self.files.of(siblings[0]).deselected += len(siblings)
 
     def send_list(self) -> None:
-        described = self.files.describe(self._suspects_all, has_groups=self._dist == "loadgroup")
+        described = self.files.describe(
+            self.needs, self._suspects_all, has_groups=self._dist == "loadgroup"
+        )
         for files in self._channel.chunks(described):
             self._channel.send("files", {"files": files, "last": False}, urgent=False)
         self._channel.send("files", {"files": [], "last": True})
@@ -177,14 +181,19 @@ class Collection:
                 " have them cache their work, or try --collect whole",
             )
 
-    def send_tests(self, file: TestFile) -> list[pytest.Item]:
+    def send_skip(self, file: TestFile, why: str) -> None:
+        detail = {"message": f"its rule {why}", "text": f"{file.key}: its rule {why}"}
+        report = {"outcome": "skipped", "micros": 0, "detail": detail}
+        self._send_chunks("problems", [_problem(file.node.nodeid or file.key, report, "definite")])
+
+    def send_tests(self, file: TestFile, usual: Message | None) -> list[pytest.Item]:
         """Returns the items in the positions by which the worker will ask for them."""
         runnable, tests, problems = [], [], list(file.problems)
         seen: collections.Counter[str] = collections.Counter()
         for item in file.items:
             test_id = bounded_id(item.nodeid).encode(errors="backslashreplace").decode()
             try:
-                need = need_of(item)
+                need = self.needs.of(item, usual)
             except BadMarker as error:
                 problems.append(_problem(test_id, error_report(str(error)), "definite"))
                 continue

@@ -11,7 +11,7 @@ import pytest
 
 from .channel import Message
 from .internals import Node
-from .needs import names_group, names_larger_need, parametrizes_larger_need
+from .needs import Needs, names_group
 from .text import bounded_id, checksum
 
 #: Larger files are not searched for markers.
@@ -75,7 +75,7 @@ class Files:
     def digest(self) -> str:
         return checksum("\0".join(sorted(self._by_key)))
 
-    def describe(self, suspect_all: bool, has_groups: bool) -> list[Message]:
+    def describe(self, needs: Needs, suspect_all: bool, has_groups: bool) -> list[Message]:
         """`suspect_all` says that a larger lease may see more tests in any file."""
 
         @functools.cache
@@ -92,8 +92,8 @@ class Files:
                 # Larger goes first, and a problem that is known already should be seen at once.
                 "size": MAX_SOURCE_BYTES + 1 if file.problems else len(text),
                 "names_larger_need": suspect_all
-                or names_larger_need(text)
-                or conftests_say(folder, parametrizes_larger_need),
+                or needs.names_larger_need(text)
+                or conftests_say(folder, needs.parametrizes_larger_need),
                 "names_group": has_groups
                 and (names_group(text) or conftests_say(folder, names_group)),
             }

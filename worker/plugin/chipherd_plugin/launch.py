@@ -1,6 +1,7 @@
 """What the worker tells a process when it starts it."""
 
 from dataclasses import dataclass
+from typing import Any
 
 
 @dataclass(frozen=True)
@@ -22,3 +23,5 @@ class Launch:
     pinning: dict[str, str]
     #: A folder and the most bytes in it, with `--compile-cache`.
     compile_cache: tuple[str, int] | None
+    #: The suite's own, each with its `need` and, on another kind of device, why to `skip`.
+    markers: dict[str, dict[str, Any]]

@@ -13,7 +13,10 @@ MARKERS = (
     "accelerators(n, memory=None, hosts=1): the test needs n devices, with that memory on each",
 )
 
-_NAMES_LARGER_NEED = re.compile(rb"multiaccelerator|\baccelerators\s*\((?!\s*[01]\s*\))")
+_BUILT_IN = {
+    "multiaccelerator": rb"multiaccelerator",
+    "accelerators": rb"\baccelerators\s*\((?!\s*[01]\s*\))",
+}
 _SIZE = re.compile(r"\s*(\d+(?:\.\d+)?)\s*([MGT])(i?)B?\s*", re.IGNORECASE)
 _MAX_COUNT = 2**31
 
@@ -22,28 +25,67 @@ class BadMarker(Exception):
     pass
 
 
-def names_larger_need(source: bytes) -> bool:
-    # The plain search is many times faster, and every process waits for this.
-    return b"accelerator" in source and _NAMES_LARGER_NEED.search(source) is not None
+class Needs:
+    """The built-in markers, and over them the suite's own."""
+
+    def __init__(self, own: dict[str, Message]) -> None:
+        self._own = own
+        self._larger = {
+            name: it for name, it in _BUILT_IN.items() if not own.get(name, {}).get("need")
+        } | {
+            name: rb"\b%s\b" % re.escape(name.encode())
+            for name, it in own.items()
+            if it["need"] and it["need"]["devices"] not in (0, 1) and not it["skip"]
+        }
+
+    def descriptions(self) -> list[str]:
+        own = [name for name in self._own if name not in _BUILT_IN]
+        return [*MARKERS, *(f"{name}: has its devices from chipherd.toml" for name in own)]
+
+    def names_larger_need(self, source: bytes) -> bool:
+        # The plain search is many times faster, and every process waits for this.
+        return any(
+            name.encode() in source and re.search(pattern, source)
+            for name, pattern in self._larger.items()
+        )
+
+    def parametrizes_larger_need(self, conftest: bytes) -> bool:
+        """Only then can a conftest make marked tests that a small lease does not see."""
+        return b"marks=" in conftest and self.names_larger_need(conftest)
+
+    def has_marker_alias(self, module: object) -> bool:
+        values = list(getattr(module, "__dict__", {}).values())
+        marks = (value.mark for value in values if type(value) is pytest.MarkDecorator)
+        return any(
+            mark.name in self._larger
+            and not (mark.name == "accelerators" and mark.args[:1] in [(0,), (1,)])
+            for mark in marks
+        )
+
+    def of(self, item: pytest.Item, usual: Message | None) -> Message | None:
+        """The closest marker wins. A test for another kind of device is skipped where it is."""
+        for mark in item.iter_markers() if self._own else ():
+            if why := self._own.get(mark.name, {}).get("skip"):
+                item.add_marker(pytest.mark.skip(reason=f"{mark.name} {why}"), append=False)
+                return usual
+        needs = (self._of_marker(mark) for mark in item.iter_markers())
+        return next(filter(None, needs), usual)
+
+    def _of_marker(self, mark: pytest.Mark) -> Message | None:
+        need: Message | None = self._own.get(mark.name, {}).get("need")
+        if need or mark.name not in _BUILT_IN:
+            return need
+        if mark.name == "multiaccelerator":
+            return {"devices": None, "memory_bytes": 0, "hosts": 1}
+        try:
+            return _accelerators(*mark.args, **mark.kwargs)
+        except (TypeError, ValueError) as error:
+            cause = str(error).replace("_accelerators()", "it")
+            raise BadMarker(f"bad marker accelerators(n, memory=None, hosts=1): {cause}") from None
 
 
 def names_group(source: bytes) -> bool:
     return b"xdist_group" in source
-
-
-def parametrizes_larger_need(conftest: bytes) -> bool:
-    """Only then can a conftest make marked tests that a small lease does not see."""
-    return b"marks=" in conftest and names_larger_need(conftest)
-
-
-def has_marker_alias(module: object) -> bool:
-    values = list(getattr(module, "__dict__", {}).values())
-    marks = (value.mark for value in values if type(value) is pytest.MarkDecorator)
-    return any(
-        mark.name == "multiaccelerator"
-        or (mark.name == "accelerators" and mark.args[:1] not in [(0,), (1,)])
-        for mark in marks
-    )
 
 
 def skip_reason(item: pytest.Item) -> str | None:
@@ -51,22 +93,6 @@ def skip_reason(item: pytest.Item) -> str | None:
     return mark and str(
         mark.args[0] if mark.args else mark.kwargs.get("reason", "unconditional skip")
     )
-
-
-def need_of(item: pytest.Item) -> Message | None:
-    """The closest marker wins. `None` is the default need."""
-    for mark in item.iter_markers():
-        if mark.name == "multiaccelerator":
-            return {"devices": None, "memory_bytes": 0, "hosts": 1}
-        if mark.name == "accelerators":
-            try:
-                return _accelerators(*mark.args, **mark.kwargs)
-            except (TypeError, ValueError) as error:
-                cause = str(error).replace("_accelerators()", "it")
-                raise BadMarker(
-                    f"bad marker accelerators(n, memory=None, hosts=1): {cause}"
-                ) from None
-    return None
 
 
 def _accelerators(n: Any, memory: Any = None, hosts: Any = 1) -> Message:

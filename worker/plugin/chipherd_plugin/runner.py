@@ -9,7 +9,6 @@ from .channel import Channel, Message
 from .collection import Collection
 from .compile_cache import CompileCache
 from .files import TestFile
-from .needs import has_marker_alias
 from .outcome import test_report
 from .text import MAX_MESSAGE, clip
 from .timeouts import marked_micros
@@ -41,7 +40,7 @@ class Runner:
             if order["order"] == "list":
                 self._collection.send_list()
             elif order["order"] == "collect":
-                self._collect(order["file"])
+                self._collect(order["file"], order["need"], order["skip"])
             elif order["order"] == "run":
                 self._run_shard(order["file"], order["positions"])
         self._session.items = self._collection.files.all_items()
@@ -53,22 +52,35 @@ class Runner:
         heap.abandon(self._collection.files.tests_collected())
         self._channel.send("torn_down", urgent=False)
 
-    def _collect(self, key: str) -> None:
+    def _collect(self, key: str, need: Message | None, skip: str | None) -> None:
         files = self._collection.files
         file = files.get(key)
         result: Message | str
         if file is None:
             # A folder is only listed where it could not be collected. Here it could.
-            result = _done(None) if files.is_folder(key) else "missing"
+            result = self._done(None) if files.is_folder(key) else "missing"
+        elif skip:
+            self._collection.send_skip(file, skip)
+            result = self._done(None)
         else:
             self._tear_down_for(self._beside(file))
             if self._collection.load(file):
-                self._items[key] = self._collection.send_tests(file)
-                result = _done(file)
+                self._items[key] = self._collection.send_tests(file, need)
+                result = self._done(file)
             else:
                 result = "needs_fresh_process"
         self._watch_jax()
         self._channel.send("collected", result)
+
+    def _done(self, file: TestFile | None) -> Message:
+        module = file and internals.module_of(file.node)
+        return {
+            "done": {
+                "deselected": file.deselected if file else 0,
+                "micros": file.import_micros if file else 0,
+                "names_larger_need": self._collection.needs.has_marker_alias(module),
+            }
+        }
 
     def _run_shard(self, key: str, positions: list[int]) -> None:
         file = self._collection.files.get(key)
@@ -139,17 +151,6 @@ class Runner:
             cause = "".join(traceback.format_exception_only(error)).strip()
             message = clip(f'failed on teardown with "{cause}"', MAX_MESSAGE)
             self._channel.send("fault", {"message": message, "text": clip(_traceback(error))})
-
-
-def _done(file: TestFile | None) -> Message:
-    return {
-        "done": {
-            "deselected": file.deselected if file else 0,
-            "micros": file.import_micros if file else 0,
-            "names_larger_need": file is not None
-            and has_marker_alias(internals.module_of(file.node)),
-        }
-    }
 
 
 def _traceback(error: BaseException) -> str:

@@ -14,7 +14,7 @@ from .channel import Channel
 from .collection import Collection
 from .compile_cache import CompileCache
 from .launch import Launch
-from .needs import MARKERS
+from .needs import Needs
 from .pinning import Pinning
 from .runner import Runner
 from .text import clip
@@ -68,7 +68,9 @@ class TestProcess:
         self._options = options.take_over(config, self._launch)
         self._pinning.restore()
         self._xdist.take_uid(getattr(config.option, "testrunuid", None))
-        self._collection = Collection(config, self._channel, self._launch.collect, self._options)
+        self._collection = Collection(
+            config, self._channel, self._launch.collect, self._options, Needs(self._launch.markers)
+        )
         config.pluginmanager.register(self, "chipherd")
         config.pluginmanager.register(self._collection, "chipherd-collection")
         if self._launch.pinning:
@@ -77,7 +79,7 @@ class TestProcess:
     @pytest.hookimpl(trylast=True)
     def pytest_configure(self, config: pytest.Config) -> None:
         temp_folders.divide(config, self._launch.run_uid, self._xdist.id)
-        for marker in MARKERS:
+        for marker in self._collection.needs.descriptions():
             config.addinivalue_line("markers", marker)
         if not has_timeout_plugin(config):
             config.addinivalue_line("markers", TIMEOUT_MARKER)

@@ -22,8 +22,10 @@ def divide(config: pytest.Config, run_uid: str, worker_id: str) -> None:
     name = f"popen-{worker_id}"
     if config.option.basetemp:
         named = Path(os.path.abspath(config.option.basetemp))
-        config.option.basetemp = str(named / name)
-        internals.choose_base_temp_late(config, lambda: _claim(named, run_uid) / name)
+        run, variant = run_uid[:13], int(run_uid[13:16], 16)
+        parent = named / f"variant-{variant}" if variant else named
+        config.option.basetemp = str(parent / name)
+        internals.choose_base_temp_late(config, lambda: _claim(named, run, parent) / name)
     else:
         internals.choose_base_temp_late(config, lambda: _create(run_uid, _kept_runs(config)) / name)
 
@@ -42,15 +44,16 @@ def _kept_runs(config: pytest.Config) -> int:
     return int(config.getini("tmp_path_retention_count"))
 
 
-def _claim(parent: Path, run_uid: str) -> Path:
-    parent.mkdir(parents=True, exist_ok=True, mode=0o700)
-    with _locked(parent, fcntl.LOCK_EX):
-        mark = parent / _MARK
-        if not mark.is_file() or mark.read_bytes() != run_uid.encode():
-            for path in list(parent.iterdir()):
+def _claim(named: Path, run: str, parent: Path) -> Path:
+    named.mkdir(parents=True, exist_ok=True, mode=0o700)
+    with _locked(named, fcntl.LOCK_EX):
+        mark = named / _MARK
+        if not mark.is_file() or mark.read_bytes() != run.encode():
+            for path in list(named.iterdir()):
                 is_folder = path.is_dir() and not path.is_symlink()
                 (internals.remove_tree if is_folder else os.unlink)(path)
-            mark.write_text(run_uid)
+            mark.write_text(run)
+    parent.mkdir(exist_ok=True, mode=0o700)
     return parent
 
 

@@ -90,6 +90,8 @@ mod tests {
                 lease,
                 spoiled_files: Vec::new(),
                 slots: 1,
+                image: None,
+                is_for_shell: false,
             };
             let result = Backend { platform: platform.into(), devices }.check(&start);
             assert_eq!(result.is_ok(), fits, "{start:?} on {devices} {platform}");

@@ -9,6 +9,7 @@ mod simulated;
 pub mod symptoms;
 mod tpu;
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use chipherd_model::{Device, DeviceKind, ExpectedBackend, Lease, Offer, Start, text};
@@ -57,12 +58,22 @@ pub trait Probe: Send + Sync {
     fn holders(&mut self) -> Findings;
 }
 
+/// How a lease's devices get into a container.
+pub enum Passage {
+    /// Each node's path here and in the container.
+    Nodes(Vec<(PathBuf, String)>),
+    /// By UUID.
+    Gpus(Vec<String>),
+}
+
 /// What looking for one kind of device gave.
 #[derive(Default)]
 struct Survey {
     devices: Vec<Device>,
     /// For each device, how the kind's visibility variable names it.
     selectors: Vec<String>,
+    /// For each TPU chip, the nodes that it is opened through.
+    nodes: Vec<Vec<(PathBuf, String)>>,
     /// Names and versions of the driver's parts.
     versions: Vec<(String, String)>,
     /// Where it looked.
@@ -161,6 +172,20 @@ impl Hardware {
     /// Where discovery looked.
     pub fn method(&self) -> &str {
         &self.survey.method
+    }
+
+    pub(crate) fn passage(&self, lease: &Lease) -> Passage {
+        let Survey { devices, nodes, .. } = &self.survey;
+        let leased = lease.devices.iter().map(|index| *index as usize);
+        if self.has_gpus && nodes.is_empty() {
+            let gpus = leased
+                .filter_map(|index| devices.get(index))
+                .filter(|it| it.kind == DeviceKind::Gpu);
+            return Passage::Gpus(gpus.map(|gpu| gpu.id.clone()).collect());
+        }
+        let nodes: BTreeSet<_> =
+            leased.filter_map(|index| nodes.get(index)).flatten().cloned().collect();
+        Passage::Nodes(nodes.into_iter().collect())
     }
 
     /// Sets the variables that confine a process to its lease.

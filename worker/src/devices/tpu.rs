@@ -89,6 +89,11 @@ pub fn discover(root: &Path, inherited: &Environment) -> Survey {
     for (number, (nodes, slot, (name, gib))) in chips.into_iter().enumerate() {
         if is_visible(&number.to_string()) {
             survey.add(DeviceKind::Tpu, format!("TPU {name}"), gib << 30, slot, number.to_string());
+            let is_vfio = nodes.iter().any(|node| matches!(node, Node::Vfio(_)));
+            let paths =
+                nodes.iter().map(|node| node.path()).chain(is_vfio.then(|| "dev/vfio/vfio".into()));
+            let here = |path: &str| std::path::absolute(root.join(path)).unwrap_or_default();
+            survey.nodes.push(paths.map(|path| (here(&path), format!("/{path}"))).collect());
             probe.0.push(
                 nodes
                     .iter()

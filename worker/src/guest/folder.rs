@@ -7,6 +7,7 @@ use std::{fs, io};
 use tempfile::TempDir;
 
 use crate::Account;
+use crate::setting::Setting;
 
 /// The module that `-p` loads.
 pub const PLUGIN_ENTRY: &str = "chipherd_plugin.entry";
@@ -15,58 +16,45 @@ pub const PLUGIN_ENTRY: &str = "chipherd_plugin.entry";
 const MAX_PARENT_BYTES: usize = 80;
 
 macro_rules! modules {
-    ($($name:literal),*) => {
-        [$((concat!($name, ".py"), include_str!(concat!("../../plugin/chipherd_plugin/", $name, ".py")))),*]
+    ($package:literal: $($name:literal),*) => {
+        [$((concat!($name, ".py"), include_str!(concat!("../../plugin/", $package, "/", $name, ".py")))),*]
     };
 }
 
 const PLUGIN: &[(&str, &str)] = &modules![
-    "__init__",
-    "channel",
-    "collection",
-    "compile_cache",
-    "entry",
-    "files",
-    "heap",
-    "import_context",
-    "internals",
-    "jax_state",
-    "launch",
-    "needs",
-    "options",
-    "outcome",
-    "pinning",
-    "runner",
-    "session",
-    "skips",
-    "temp_folders",
-    "text",
-    "timeouts",
-    "whole",
-    "xdist_options",
+    "chipherd_plugin": "__init__", "channel", "collection", "compile_cache", "entry", "files", "heap",
+    "import_context", "internals", "jax_state", "launch", "needs", "options", "outcome", "pinning",
+    "runner", "session", "skips", "temp_folders", "text", "timeouts", "whole", "xdist_options",
     "xdist_worker"
 ];
+const TOOLS: &[(&str, &str)] = &modules!["chipherd_tools": "install", "usher"];
+const PACKAGES: [(&str, &[(&str, &str)]); 2] =
+    [("chipherd_plugin", PLUGIN), ("chipherd_tools", TOOLS)];
 
 /// Removed when dropped.
 pub struct LeaseFolder(TempDir);
 
 impl LeaseFolder {
-    pub fn create() -> io::Result<Self> {
+    pub fn create(setting: &Setting) -> io::Result<Self> {
         // Its path also goes into JSON and into PYTHONPATH.
         let is_fit = |path: &PathBuf| {
             path.is_absolute()
                 && path.to_str().is_some_and(|it| it.len() <= MAX_PARENT_BYTES && !it.contains(':'))
         };
-        let parent = Some(std::env::temp_dir()).filter(is_fit).unwrap_or_else(|| "/tmp".into());
+        let parent = match setting.mask.is_empty() {
+            true => Some(std::env::temp_dir()).filter(is_fit).unwrap_or_else(|| "/tmp".into()),
+            // What tests print is in it before it is masked, so it stays in memory.
+            false => "/dev/shm".into(),
+        };
         let mut builder = tempfile::Builder::new();
         let folder = builder
             .prefix("chipherd-")
             .permissions(PermissionsExt::from_mode(0o700))
             .tempdir_in(parent)?;
-        let package = folder.path().join("chipherd_plugin");
-        fs::create_dir(&package)?;
-        for (name, source) in PLUGIN {
-            fs::write(package.join(name), source)?;
+        for (package, modules) in PACKAGES {
+            let package = folder.path().join(package);
+            fs::create_dir(&package)?;
+            modules.iter().try_for_each(|(name, source)| fs::write(package.join(name), source))?;
         }
         Ok(Self(folder))
     }
@@ -77,14 +65,20 @@ impl LeaseFolder {
         ["stacks", "stdout", "stderr"]
             .iter()
             .try_for_each(|name| fs::write(self.file(name), ""))?;
-        for entry in fs::read_dir(self.file("chipherd_plugin"))?.chain(fs::read_dir(self.path())?) {
-            account.own(&entry?.path())?;
+        for folder in
+            PACKAGES.iter().map(|(package, _)| self.file(package)).chain([self.path().into()])
+        {
+            fs::read_dir(folder)?.try_for_each(|entry| account.own(&entry?.path()))?;
         }
         account.admit_to(self.path())
     }
 
     pub fn path(&self) -> &Path {
         self.0.path()
+    }
+
+    pub fn tool(&self, name: &str) -> PathBuf {
+        self.file(&format!("chipherd_tools/{name}.py"))
     }
 
     pub fn file(&self, name: &str) -> PathBuf {

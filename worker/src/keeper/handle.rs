@@ -17,7 +17,6 @@ pub struct Keeper {
     pid: Option<Pid>,
     requests: ChildStdin,
     reports: Lines<BufReader<ChildStdout>>,
-    has_survivors: bool,
 }
 
 impl Keeper {
@@ -35,13 +34,7 @@ impl Keeper {
             return Err(io::ErrorKind::BrokenPipe.into());
         };
         let pid = child.id().and_then(|id| Pid::from_raw(id as i32));
-        let mut keeper = Self {
-            child,
-            pid,
-            requests,
-            reports: BufReader::new(reports).lines(),
-            has_survivors: false,
-        };
+        let mut keeper = Self { child, pid, requests, reports: BufReader::new(reports).lines() };
         keeper.send(launch).await?;
         Ok((keeper, output))
     }
@@ -63,17 +56,10 @@ impl Keeper {
     /// Safe to cancel.
     pub async fn word(&mut self) -> Word {
         let line = self.reports.next_line().await.ok().flatten();
-        let word: Word =
-            line.and_then(|line| serde_json::from_str(&line).ok()).unwrap_or_else(|| {
-                self.pid.into_iter().for_each(tree::kill_session);
-                Exit::KeeperDied.into()
-            });
-        self.has_survivors = !word.survivors.is_empty();
-        word
-    }
-
-    pub fn has_survivors(&self) -> bool {
-        self.has_survivors
+        line.and_then(|line| serde_json::from_str(&line).ok()).unwrap_or_else(|| {
+            self.pid.into_iter().for_each(tree::kill_session);
+            Exit::KeeperDied.into()
+        })
     }
 
     /// The keeper exits with the last of them, which is usually at once.

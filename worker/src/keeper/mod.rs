@@ -29,6 +29,8 @@ pub(crate) struct Launch {
     pub account: Option<crate::Account>,
     /// Removed by the keeper if the worker is no longer there to do it.
     pub scratch: PathBuf,
+    /// Arguments with which the same program removes what is not a descendant: a container.
+    pub cleanup: Option<Vec<OsString>>,
 }
 
 /// The further lines of the keeper's input.

@@ -1,5 +1,6 @@
 //! The keeper process itself.
 
+use std::ffi::OsString;
 use std::io::{self, Write};
 use std::os::fd::AsFd;
 use std::os::unix::process::CommandExt;
@@ -43,8 +44,14 @@ pub async fn serve() -> io::Result<()> {
     };
 
     let (mut exit, mut killing_since, mut is_orphaned, mut has_spoken) = (None, None, false, false);
+    let mut has_cleaned_up = false;
     while reap(child, &mut exit) {
         if exit.is_some() || killing_since.is_some() {
+            // Before the sweep, which would kill the engine's helpers in the midst of their work.
+            if launch.cleanup.is_some() && !std::mem::replace(&mut has_cleaned_up, true) {
+                exit.is_none().then(|| tree::send(child, Signal::KILL));
+                clean_up(&launch);
+            }
             let survivors = tree::kill_descendants(process::getpid());
             if killing_since.get_or_insert_with(Instant::now).elapsed() >= KILL_PATIENCE
                 && !has_spoken
@@ -70,22 +77,37 @@ pub async fn serve() -> io::Result<()> {
             }
         }
     }
+    // An engine that was killed may have gone on to make its container after the first try.
+    if !has_cleaned_up || exit != Some(Exit::Status(0)) {
+        clean_up(&launch);
+    }
     if is_orphaned || (!has_spoken && report(&exit.unwrap_or(KILLED).into()).is_err()) {
         std::fs::remove_dir_all(&launch.scratch)?;
     }
     Ok(())
 }
 
-#[expect(unsafe_code, reason = "the parent-death signal can only be set between fork and exec")]
+fn clean_up(launch: &Launch) {
+    let Some(args) = &launch.cleanup else { return };
+    let mut command = command(launch, args);
+    let Ok(mut child) = command.stdout(Stdio::null()).stderr(Stdio::null()).spawn() else { return };
+    let start = Instant::now();
+    while matches!(child.try_wait(), Ok(None)) && start.elapsed() < KILL_PATIENCE {
+        std::thread::sleep(SWEEP_INTERVAL / 5);
+    }
+    let _ = child.kill();
+}
+
 fn spawn(launch: &Launch) -> io::Result<Pid> {
+    Ok(Pid::from_child(&command(launch, &launch.args).stdout(io::stderr()).spawn()?))
+}
+
+#[expect(unsafe_code, reason = "the parent-death signal can only be set between fork and exec")]
+fn command(launch: &Launch, args: &[OsString]) -> Command {
     let mut command = Command::new(&launch.program);
-    command
-        .args(&launch.args)
-        .env_clear()
-        .envs(launch.env.iter().cloned())
-        .current_dir(&launch.folder);
+    command.args(args).env_clear().envs(launch.env.iter().cloned()).current_dir(&launch.folder);
     // Its own group, so that a test that signals its whole group does not hit the keeper.
-    command.stdin(Stdio::null()).stdout(io::stderr()).process_group(0);
+    command.stdin(Stdio::null()).process_group(0);
     let become_user = launch.account.as_ref().map(Account::becoming);
     // SAFETY: the closure only makes system calls, and neither allocates nor takes a lock.
     unsafe {
@@ -96,7 +118,7 @@ fn spawn(launch: &Launch) -> io::Result<Pid> {
             Ok(process::set_parent_process_death_signal(Some(Signal::KILL))?)
         });
     }
-    Ok(Pid::from_child(&command.spawn()?))
+    command
 }
 
 /// Collects the children that have died. Returns whether any is left.

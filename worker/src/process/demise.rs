@@ -1,15 +1,16 @@
 //! Ending a test process, and saying what its end means.
 
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use chipherd_model::{Detail, End, News, Stop, StopCause, text};
 use tokio::time::Instant;
 
-use super::ending;
 use super::supervisor::Supervisor;
 use super::watchdog::Stage;
+use super::{ending, hold};
 use crate::devices::describe_process;
-use crate::keeper::{Exit, Request, Word};
+use crate::keeper::{Exit, Request};
 
 /// How long an interrupted process gets to tear its fixtures down.
 const ABORT_GRACE: Duration = Duration::from_secs(3);
@@ -58,7 +59,7 @@ impl Supervisor {
         self.dump_stacks().await;
         // One that has no work is already leaving, and a signal would only cut its teardown short.
         if !self.watchdog.stage().is_leaving() {
-            self.keeper.request(Request::Interrupt).await;
+            self.guest.request(Request::Interrupt).await;
         }
     }
 
@@ -70,7 +71,7 @@ impl Supervisor {
 
     pub(super) async fn kill_blamelessly(&mut self, fault: Detail) {
         self.write_off(fault, true, Duration::ZERO);
-        self.keeper.request(Request::Kill).await;
+        self.guest.request(Request::Kill).await;
     }
 
     fn write_off(&mut self, fault: Detail, is_blameless: bool, grace: Duration) {
@@ -83,7 +84,7 @@ impl Supervisor {
     /// Until the plugin has connected, the signal would be fatal.
     async fn dump_stacks(&mut self) {
         if self.socket.is_some() {
-            self.keeper.request(Request::DumpStacks).await;
+            self.guest.request(Request::DumpStacks).await;
         }
     }
 
@@ -91,7 +92,7 @@ impl Supervisor {
         match &mut self.demise {
             Some(demise @ Demise { fault: Some(_), .. }) => {
                 if demise.kill_at.take_if(|time| Instant::now() >= *time).is_some() {
-                    self.keeper.request(Request::Kill).await;
+                    self.guest.request(Request::Kill).await;
                 } else if demise.is_written_off && ending::has_stacks(&self.folder) {
                     // At the next tick, when they are surely whole.
                     demise.kill_at = demise.kill_at.map(|_| Instant::now());
@@ -112,11 +113,31 @@ impl Supervisor {
         ending::last_words(message, &self.folder, &self.output)
     }
 
-    pub(super) async fn conclude(&mut self, Word { exit, survivors }: Word) -> End {
-        tracing::debug!("process {} {}", self.outbox.from.process, ending::describe(&exit));
+    /// Returns whether something is left that will not die.
+    pub(super) async fn close(&mut self) -> bool {
+        let survivors = self.guest.close().await;
         if !survivors.is_empty() {
-            let names = text::join(survivors.into_iter().take(5).map(describe_process), " and ");
+            let names =
+                text::join(survivors.iter().copied().take(5).map(describe_process), " and ");
             self.site.health.report_survivors(&self.start.lease, &names);
+        }
+        !survivors.is_empty()
+    }
+
+    /// After a failure. Returns whether this lease is the variant's one to be held on this worker.
+    pub(super) fn claim_hold(&mut self) -> bool {
+        self.is_to_be_held |= self.guest.can_be_held()
+            && !self.setting.has_offered_hold.swap(true, Ordering::Relaxed);
+        self.is_to_be_held
+    }
+
+    pub(super) async fn conclude(&mut self, exit: Exit) -> End {
+        tracing::debug!("process {} {}", self.outbox.from.process, ending::describe(&exit));
+        let is_aborted =
+            self.demise.as_ref().is_some_and(|it| it.is_forced() && !it.is_written_off);
+        let shell = Some(hold::new_number()).filter(|_| self.guest.can_be_held() && !is_aborted);
+        if self.start.is_for_shell && exit == Exit::Status(0) {
+            return End { shell, ..End::default() };
         }
         let stage = self.watchdog.stage().clone();
         let (mut fault, mut is_blameless) = match self.demise.take() {
@@ -135,12 +156,17 @@ impl Supervisor {
                 is_blameless = self.was_refused(&detail.stderr);
             }
         }
+        let is_held =
+            if fault.is_some() && !is_blameless { self.claim_hold() } else { self.is_to_be_held };
+        let shell = shell.filter(|_| {
+            is_held && !self.start.is_for_shell && !matches!(exit, Exit::NotStarted(_))
+        });
         if stage == Stage::Starting(None) && !is_blameless {
             fault = fault.and_then(|left| self.start_failure(&exit, &left));
         }
         let spoiled_file = if let Stage::Starting(file) = stage { file } else { None };
         let in_test = self.tickets.withdraw() > self.tests_reported;
-        End { fault: fault.map(Box::new), is_blameless, spoiled_file, in_test }
+        End { fault: fault.map(Box::new), is_blameless, spoiled_file, in_test, shell }
     }
 
     fn start_failure(&self, exit: &Exit, left: &Detail) -> Option<Detail> {
@@ -148,6 +174,10 @@ impl Supervisor {
             self.outbox.send(News::Stop(Stop::new(StopCause::Usage, left.stderr.trim())));
             return None;
         }
-        Some(Detail::saying(ending::start_failure(&self.python, exit, left)))
+        Some(Detail::saying(ending::start_failure(
+            &self.setting.base_python.to_string_lossy(),
+            exit,
+            left,
+        )))
     }
 }

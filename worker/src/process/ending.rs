@@ -2,8 +2,7 @@
 
 use chipherd_model::Detail;
 
-use super::excerpt::Excerpt;
-use super::folder::LeaseFolder;
+use crate::guest::{Excerpt, LeaseFolder};
 use crate::keeper::Exit;
 
 /// pytest's exit status for a wrong flag, path or conftest.

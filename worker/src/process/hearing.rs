@@ -53,8 +53,27 @@ impl Supervisor {
                 ready.versions.extend_from_slice(self.site.hardware.driver_versions());
                 News::Ready(ready)
             }
-            FromPlugin::Files { files, last } => News::Files { files, last },
-            FromPlugin::Tests(tests) => News::Found(Findings { tests, problems: Vec::new() }),
+            FromPlugin::Files { mut files, last } => {
+                for file in &mut files {
+                    let ruling = self.setting.rules.of(&file.key);
+                    // One that is for another kind is never imported, so any lease will do.
+                    let is_read = self.start.kind.suits(ruling.kinds);
+                    file.need = if is_read { ruling.need } else { self.start.pytest.usual_need };
+                    (file.is_isolated, file.names_larger_need) =
+                        (is_read && ruling.is_isolated, is_read && file.names_larger_need);
+                }
+                News::Files { files, last }
+            }
+            FromPlugin::Tests(mut tests) => {
+                // IDs that differ only in their secrets must not become one test.
+                for test in &mut tests {
+                    if let Some(id) = self.setting.mask.text(&test.id) {
+                        test.occurrence =
+                            *self.masked_ids.entry(id).and_modify(|it| *it += 1).or_default();
+                    }
+                }
+                News::Found(Findings { tests, problems: Vec::new() })
+            }
             FromPlugin::Problems(problems) => {
                 let problems: Vec<Problem> = problems.into_iter().map(Into::into).collect();
                 for problem in &problems {
@@ -146,6 +165,14 @@ impl Supervisor {
         // The coordinator must hear of a fault first, so that it does not hold this against the test.
         self.site.health.look_for_faults().await;
         self.retire_if_poisoned(&[&*errors, &detail.stderr, &detail.log].join("\n")).await;
+        if !self.is_told_to_finish && self.claim_hold() {
+            // Its devices are for the shell, so it must let go of them.
+            self.outbox.send(News::Retiring(format!(
+                "ending a test process on {} for --hold",
+                self.site.name
+            )));
+            self.finish().await;
+        }
         Some(())
     }
 

@@ -2,12 +2,12 @@
 
 mod demise;
 mod ending;
-mod excerpt;
-mod folder;
 mod hearing;
+mod hold;
 mod journal;
 mod launch;
 mod memory;
+mod outbox;
 mod supervisor;
 mod tickets;
 mod watchdog;
@@ -15,70 +15,87 @@ mod wire;
 
 use std::sync::Arc;
 
-use chipherd_model::{Detail, End, News, Order, ProcessRef, Start, Update};
-use tokio::sync::mpsc;
+use chipherd_model::{Detail, End, News, Order, ProcessRef, Start};
+use tokio::sync::{OwnedSemaphorePermit, mpsc};
 
+use self::hold::Hold;
+use self::outbox::Outbox;
 use self::supervisor::Supervisor;
+use crate::setting::{Preparation, Setting};
 use crate::site::Site;
-use crate::workspace::Moved;
 
-/// Where a process's news goes.
-#[derive(Clone)]
-pub struct Outbox {
-    from: ProcessRef,
-    updates: mpsc::UnboundedSender<Update>,
-    moved: Option<Moved>,
-}
-
-impl Outbox {
-    fn send(&self, mut news: News) {
-        self.moved.iter().for_each(|moved| moved.make_relative(&mut news));
-        // Nobody listens once the worker has shut down, and then nobody needs to.
-        let _ = self.updates.send(Update::Process(self.from, news));
-    }
-}
+type Orders = mpsc::UnboundedReceiver<Order>;
 
 /// Starts a process and returns the way to give it orders. Its last update is [`News::Ended`].
 pub fn spawn(site: Arc<Site>, from: ProcessRef, start: Start) -> mpsc::UnboundedSender<Order> {
     let (sender, mut orders) = mpsc::unbounded_channel();
-    let mut outbox = Outbox { from, updates: site.updates.clone(), moved: None };
-    let (lease, pytest) = (start.lease.clone(), start.pytest.clone());
-    let workspace = site.workspaces.for_run(from.run, &pytest);
-    let end = |why, is_blameless| {
-        News::Ended(End {
-            fault: Some(Box::new(Detail::saying(why))),
-            is_blameless,
-            ..End::default()
-        })
-    };
+    let mut outbox =
+        Outbox { from, updates: site.updates.clone(), moved: None, mask: Arc::default() };
+    let workspace = site.workspaces.for_run(from.run, &start.pytest);
+    let slot = site.settings.slot(from, &start.pytest);
     tokio::spawn(async move {
-        let prepared =
-            async { (workspace.await, site.turns_to_start.clone().acquire_owned().await.ok()) };
-        let (workspace, turn) = tokio::select! {
-            prepared = prepared => match prepared {
-                (Ok(workspace), turn) => (workspace, turn),
-                (Err(why), _) => return outbox.send(end(why, false)),
-            },
-            // Before it is ready, the only orders are to end.
-            _ = orders.recv() => return outbox.send(News::Ended(End::default())),
+        let send = |news| outbox.send(news);
+        let mut preparation =
+            Preparation { site: &site, process: from, start: &start, send: &send, installer: None };
+        let prepare = async {
+            let setting = slot.fill(&mut preparation, workspace.await?).await?;
+            Ok((setting, site.turns_to_start.clone().acquire_owned().await.ok()))
         };
-        outbox.moved.clone_from(&workspace.moved);
+        let prepared = tokio::select! {
+            prepared = prepare => prepared.map_err(|why| failure(why, false)),
+            // Before it is ready, the only orders are to end.
+            _ = orders.recv() => Err(End::default()),
+        };
+        if let Some(mut installer) = preparation.installer {
+            installer.close().await;
+        }
+        drop(slot);
+        let (setting, turn) = match prepared {
+            Ok(prepared) => prepared,
+            Err(end) => return outbox.send(News::Ended(end)),
+        };
+        (outbox.moved, outbox.mask) = (setting.workspace.moved.clone(), setting.mask.clone());
+        setting.container.iter().for_each(|it| outbox.send(News::Image(it.local.image.clone())));
+        let lease = start.lease.clone();
         if !site.health.admit(&lease).await {
-            return outbox.send(end("its devices could not be used".to_owned(), true));
+            return outbox
+                .send(News::Ended(failure("its devices could not be used".to_owned(), true)));
         }
-        match Supervisor::start(site.clone(), start, &workspace, outbox.clone()).await {
-            Ok(mut supervisor) => {
-                let end = supervisor.run(orders, turn).await;
-                let keeper = supervisor.into_keeper();
-                workspace.send_artifacts(pytest.tree.as_ref(), |news| outbox.send(news)).await;
-                // Let go before the run can end, so that the next one finds the checkout free.
-                let _still_in_use = keeper.has_survivors().then_some(workspace);
-                outbox.send(News::Ended(end));
-                keeper.wait_for_survivors().await;
-            }
-            Err(why) => outbox.send(end(why, false)),
-        }
+        live(&site, start, setting, &outbox, orders, turn).await;
         site.health.release(&lease);
     });
     sender
+}
+
+async fn live(
+    site: &Arc<Site>,
+    start: Start,
+    setting: Arc<Setting>,
+    outbox: &Outbox,
+    mut orders: Orders,
+    turn: Option<OwnedSemaphorePermit>,
+) {
+    let pytest = start.pytest.clone();
+    let mut supervisor =
+        match Supervisor::start(site.clone(), start, setting.clone(), outbox.clone()).await {
+            Ok(supervisor) => supervisor,
+            Err(why) => return outbox.send(News::Ended(failure(why, false))),
+        };
+    let mut end = supervisor.run(&mut orders, turn).await;
+    setting.workspace.send_artifacts(pytest.tree.as_ref(), |news| outbox.send(news)).await;
+    if let Some((number, hold)) = end.shell.zip(pytest.hold) {
+        outbox.send(News::Ended(std::mem::take(&mut end)));
+        let hold = Hold { number, limit: hold.limit, dialer: &site.dialer, mask: &setting.mask };
+        hold.keep(&supervisor.guest, &mut orders).await;
+    }
+    let has_survivors = supervisor.close().await;
+    let guest = supervisor.into_guest();
+    // Let go before the run can end, so that the next one finds the checkout free.
+    let _still_in_use = has_survivors.then_some(setting);
+    outbox.send(News::Ended(end));
+    guest.wait_for_survivors().await;
+}
+
+fn failure(why: String, is_blameless: bool) -> End {
+    End { fault: Some(Box::new(Detail::saying(why))), is_blameless, ..End::default() }
 }

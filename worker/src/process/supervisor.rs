@@ -1,6 +1,7 @@
 //! One test process's event loop, and the coordinator's orders to it.
 //! What the plugin says is handled in `hearing`, and how the process ends in `demise`.
 
+use std::collections::HashMap;
 use std::io;
 use std::sync::Arc;
 use std::time::Duration;
@@ -9,20 +10,19 @@ use chipherd_model::{AttemptId, End, News, Order, Start};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{UnixListener, UnixStream};
 use tokio::process::ChildStderr;
-use tokio::sync::{OwnedSemaphorePermit, mpsc};
+use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::{Instant, MissedTickBehavior, timeout, timeout_at};
 
 use super::demise::Demise;
-use super::excerpt::Excerpt;
-use super::folder::LeaseFolder;
 use super::journal::Journal;
 use super::tickets::Tickets;
 use super::watchdog::{Allowance, Stage, Watchdog};
 use super::wire::ToPlugin;
-use super::{Outbox, launch};
-use crate::keeper::{Exit, Keeper};
+use super::{Orders, Outbox, launch};
+use crate::guest::{Excerpt, Guest, LeaseFolder};
+use crate::keeper::Exit;
+use crate::setting::{Setting, other_kind};
 use crate::site::Site;
-use crate::workspace::Workspace;
 
 /// How often the journal is read for results that are not urgent. Reading them in batches keeps
 /// chipherd off the cores that the tests need.
@@ -36,10 +36,10 @@ const SHUTDOWN_SUSPICION: Duration = Duration::from_secs(2);
 pub struct Supervisor {
     pub(super) site: Arc<Site>,
     pub(super) start: Start,
-    pub(super) python: String,
+    pub(super) setting: Arc<Setting>,
     pub(super) outbox: Outbox,
 
-    pub(super) keeper: Keeper,
+    pub(super) guest: Guest,
     listener: UnixListener,
     pub(super) socket: Option<UnixStream>,
     pub(super) journal: Journal,
@@ -58,13 +58,18 @@ pub struct Supervisor {
     pub(super) output: Excerpt,
     /// How much more of that goes to the user's terminal.
     pub(super) may_show: usize,
+    /// Its last bytes, if they may be the start of a secret.
+    unshown: Vec<u8>,
+    /// How often each ID has come up in the present file, where secrets were masked in it.
+    pub(super) masked_ids: HashMap<String, u32>,
+    pub(super) is_to_be_held: bool,
 }
 
 impl Supervisor {
     pub async fn start(
         site: Arc<Site>,
         start: Start,
-        workspace: &Workspace,
+        setting: Arc<Setting>,
         outbox: Outbox,
     ) -> Result<Self, String> {
         let failed = |error: io::Error| {
@@ -72,23 +77,18 @@ impl Supervisor {
                 "cannot prepare a test process: {error}. Is TMPDIR writable, and is there room?"
             )
         };
-        let folder = LeaseFolder::create().map_err(failed)?;
-        let launch = launch::plan(&site, outbox.from, &start, workspace, &folder);
+        let folder = LeaseFolder::create(&setting).map_err(failed)?;
+        let job = launch::plan(&site, outbox.from, &start, &setting, &folder);
         let spoiled = serde_json::json!(start.spoiled_files).to_string();
         std::fs::write(folder.file("spoiled"), spoiled).map_err(failed)?;
         let listener = UnixListener::bind(folder.file("socket")).map_err(failed)?;
         let journal = Journal::create(&folder.file("journal")).map_err(failed)?;
         let tickets = Tickets::create(&folder.file("tickets")).map_err(failed)?;
-        if let Some(account) = &site.account {
-            folder.hand_to(account).map_err(failed)?;
-            if start.pytest.compile_cache.is_some() {
-                let cache = site.compile_cache();
-                std::fs::create_dir_all(&cache)
-                    .and_then(|()| account.own(&cache))
-                    .map_err(failed)?;
-            }
+        if site.account.is_some() && start.pytest.compile_cache.is_some() {
+            site.make_tests_own(&site.compile_cache())?;
         }
-        let (keeper, output_pipe) = Keeper::start(&launch).await.map_err(failed)?;
+        let (guest, output_pipe) =
+            Guest::start(&site, &setting, &folder, job).await.map_err(failed)?;
         tracing::debug!(
             "process {} starts on devices {:?}",
             outbox.from.process,
@@ -98,9 +98,9 @@ impl Supervisor {
             watchdog: Watchdog::new(start.pytest.limits),
             site,
             start,
-            python: launch.program.to_string_lossy().into_owned(),
+            setting,
             outbox,
-            keeper,
+            guest,
             listener,
             socket: None,
             journal,
@@ -114,13 +114,16 @@ impl Supervisor {
             has_worked: false,
             output: Excerpt::default(),
             may_show: 0,
+            unshown: Vec::new(),
+            masked_ids: HashMap::new(),
+            is_to_be_held: false,
         })
     }
 
     /// Returns when there is no more to tell. Processes that will not die may still be there.
     pub async fn run(
         &mut self,
-        mut orders: mpsc::UnboundedReceiver<Order>,
+        orders: &mut Orders,
         mut turn: Option<OwnedSemaphorePermit>,
     ) -> End {
         let mut poll = tokio::time::interval(POLL_INTERVAL);
@@ -130,7 +133,7 @@ impl Supervisor {
         // The process is what is watched. Its socket may be closed early, or kept by a child.
         let word = loop {
             tokio::select! {
-                word = self.keeper.word() => break word,
+                word = self.guest.word() => break word,
                 Some(order) = orders.recv() => self.obey(order).await,
                 Ok((socket, _)) = self.listener.accept(), if !has_connected => {
                     (self.socket, has_connected, turn) = (Some(socket), true, None);
@@ -153,14 +156,19 @@ impl Supervisor {
         };
         drop(turn);
         self.read_journal().await;
-        // Something outside the tree may hold the pipe open, so its end is not waited for long.
-        let give_up = Instant::now() + Duration::from_secs(1);
+        let stays = self.guest.can_be_held();
+        if !stays {
+            self.guest.close().await;
+        }
+        // An usher, or something outside the tree, may hold the pipe open.
+        let give_up = Instant::now() + Duration::from_millis(if stays { 200 } else { 1000 });
         while self.output_pipe.is_some()
             && let Ok(count) =
                 timeout_at(give_up, read_from(&mut self.output_pipe, &mut chunk)).await
         {
             self.take_output(&chunk[..count]);
         }
+        self.show(0);
         if self.demise.is_none() && [Exit::Signal(15), Exit::Status(128 + 15)].contains(&word.exit)
         {
             let abort =
@@ -169,12 +177,12 @@ impl Supervisor {
                 self.abort().await;
             }
         }
-        self.conclude(word).await
+        self.conclude(word.exit).await
     }
 
     /// Removes the lease's folder.
-    pub fn into_keeper(self) -> Keeper {
-        self.keeper
+    pub fn into_guest(self) -> Guest {
+        self.guest
     }
 
     async fn obey(&mut self, order: Order) {
@@ -192,8 +200,14 @@ impl Supervisor {
                 self.set_to(Stage::Running(Allowance::Usual), &ToPlugin::Proceed).await
             }
             Order::Collect { file } => {
-                self.set_to(Stage::Importing(file.clone()), &ToPlugin::Collect { file: &file })
-                    .await
+                self.masked_ids.clear();
+                let ruling = self.setting.rules.of(&file);
+                let order = ToPlugin::Collect {
+                    file: &file,
+                    need: ruling.need,
+                    skip: other_kind(ruling.kinds, self.start.kind),
+                };
+                self.set_to(Stage::Importing(file.clone()), &order).await
             }
             Order::Run { file, first_attempt, positions } => {
                 if let Err(error) = self.tickets.issue(positions.len()) {
@@ -243,12 +257,19 @@ impl Supervisor {
         self.output.push(bytes);
         if self.may_show > 0 && !bytes.is_empty() {
             self.may_show = self.may_show.saturating_sub(bytes.len());
-            let end = if self.may_show == 0 {
-                "\n[further output of this process is not shown]\n"
-            } else {
-                ""
-            };
-            self.outbox.send(News::Output(String::from_utf8_lossy(bytes).into_owned() + end));
+            self.unshown.extend(bytes);
+            self.show(self.setting.mask.unfinished(&self.unshown));
+            if self.may_show == 0 {
+                self.outbox
+                    .send(News::Output("\n[further output of this process is not shown]\n".into()));
+            }
+        }
+    }
+
+    fn show(&mut self, held_back: usize) {
+        let bytes: Vec<_> = self.unshown.drain(..self.unshown.len() - held_back).collect();
+        if !bytes.is_empty() {
+            self.outbox.send(News::Output(String::from_utf8_lossy(&bytes).into_owned()));
         }
     }
 }

@@ -13,8 +13,16 @@ use crate::devices::Backend;
 #[serde(tag = "order", rename_all = "snake_case")]
 pub enum ToPlugin<'a> {
     List,
-    Collect { file: &'a str },
-    Run { file: &'a str, positions: &'a [u32] },
+    /// With what its unmarked tests get, or why it is skipped unread.
+    Collect {
+        file: &'a str,
+        need: Option<model::Need>,
+        skip: Option<String>,
+    },
+    Run {
+        file: &'a str,
+        positions: &'a [u32],
+    },
     Proceed,
     Finish,
 }

@@ -6,7 +6,8 @@ use chipherd_model::{Artifact, News, SentTree, text};
 use chipherd_tree::{Globs, transfer};
 use tonic::Code;
 
-use super::{PATIENCE, Workspace, work};
+use super::{Workspace, work};
+use crate::site::RESTART_PATIENCE;
 
 /// For one process's worth.
 const MAX_FILES: usize = 10_000;
@@ -52,7 +53,7 @@ impl Workspace {
             let files: Vec<_> =
                 batch.iter().map(|(path, _, digest)| (*digest, self.folder.join(path))).collect();
             match dialer
-                .call(PATIENCE, |connection| transfer::upload(connection, files.clone()))
+                .call(RESTART_PATIENCE, |connection| transfer::upload(connection, files.clone()))
                 .await
             {
                 Ok(_) => {

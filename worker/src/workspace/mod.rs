@@ -8,7 +8,6 @@ use std::collections::HashMap;
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::time::Duration;
 
 use chipherd_model::{Digest, PytestSpec, RunId, SentTree, text};
 use chipherd_proto::Dialer;
@@ -20,9 +19,7 @@ use tokio::time::Instant;
 pub use self::paths::Moved;
 use self::slots::{Loan, Slots};
 use crate::account::Account;
-
-/// How long a transfer waits for a coordinator that is restarting.
-const PATIENCE: Duration = Duration::from_secs(120);
+use crate::site::RESTART_PATIENCE;
 
 type Prepared = Result<Arc<Workspace>, String>;
 
@@ -41,10 +38,17 @@ struct Supplies {
 
 /// A checkout is free again when its run is forgotten and the last process has let go of this.
 pub struct Workspace {
-    /// Where pytest is started.
+    /// The client's current folder, as it is here.
     pub folder: PathBuf,
     pub moved: Option<Moved>,
     checkout: Option<(tokio::sync::Mutex<Arc<Loan>>, Dialer)>,
+}
+
+impl Workspace {
+    /// All of the suite is below it.
+    pub fn root(&self) -> PathBuf {
+        self.moved.as_ref().map_or_else(|| chipherd_tree::root_of(&self.folder), Moved::root).into()
+    }
 }
 
 impl Workspaces {
@@ -165,7 +169,7 @@ impl Supplies {
     async fn fetch(&self, digests: Vec<Digest>) -> Result<(), String> {
         let download =
             |connection| transfer::download(connection, self.blobs.clone(), digests.clone());
-        self.dialer.call(PATIENCE, download).await.map_err(|error| error.to_string())
+        self.dialer.call(RESTART_PATIENCE, download).await.map_err(|error| error.to_string())
     }
 }
 

@@ -1,9 +1,8 @@
 //! Between the paths of the client's tree and those of a checkout.
 
 use std::path::Path;
-use std::sync::Arc;
 
-use chipherd_model::{Detail, News, SentTree};
+use chipherd_model::SentTree;
 
 #[derive(Clone)]
 pub struct Moved {
@@ -31,6 +30,10 @@ impl Moved {
         &self.folder
     }
 
+    pub fn root(&self) -> &Path {
+        Path::new(&self.root)
+    }
+
     /// Above it, nothing belongs to the run.
     pub fn ceiling(&self) -> &Path {
         Path::new(&self.root).parent().unwrap_or(Path::new(""))
@@ -47,43 +50,8 @@ impl Moved {
         text.split_inclusive(['=', ':']).map(moved).collect()
     }
 
-    /// A checkout's own path would mean nothing to whoever reads the report.
-    pub fn make_relative(&self, news: &mut News) {
-        let shared =
-            |text: &mut Arc<str>| self.relative(text).into_iter().for_each(|it| *text = it.into());
-        let plain = |text: &mut String| self.relative(text).into_iter().for_each(|it| *text = it);
-        let detail = |Detail { message, text, stdout, stderr, log }: &mut Detail| {
-            [message, text, stdout, stderr, log].into_iter().for_each(plain)
-        };
-        match news {
-            News::Attempted { report, .. } => {
-                report.detail.as_deref_mut().into_iter().for_each(detail)
-            }
-            News::Ready(ready) => ready
-                .settings
-                .junit_path
-                .iter_mut()
-                .chain(&mut ready.settings.repeat_args)
-                .for_each(plain),
-            News::Files { files, .. } => files.iter_mut().for_each(|file| shared(&mut file.path)),
-            News::Found(found) => {
-                found.tests.iter_mut().for_each(|test| shared(&mut test.id));
-                found
-                    .problems
-                    .iter_mut()
-                    .filter_map(|it| it.report.detail.as_deref_mut())
-                    .for_each(detail);
-            }
-            News::Fault(fault) => detail(fault),
-            News::Ended(end) => end.fault.as_deref_mut().into_iter().for_each(detail),
-            News::Stop(stop) => plain(&mut stop.message),
-            News::Notice(text) | News::Output(text) => plain(text),
-            _ => {}
-        }
-    }
-
-    /// `None` if it is so already.
-    fn relative(&self, text: &str) -> Option<String> {
+    /// A checkout's own path would mean nothing to whoever reads the report. `None` if it has none.
+    pub fn relative(&self, text: &str) -> Option<String> {
         text.contains(&self.root).then(|| {
             let text = text
                 .replace(&format!("{}/", self.folder), "")

@@ -1,0 +1,1 @@
+"""Programs that the worker runs with the tests' interpreter. They use the standard library only."""

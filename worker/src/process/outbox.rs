@@ -1,0 +1,68 @@
+//! The one way out for a process's news, where its text loses secrets and the checkout's path.
+
+use std::sync::Arc;
+
+use chipherd_model::{Detail, News, ProcessRef, Update};
+use tokio::sync::mpsc;
+
+use crate::setting::Mask;
+use crate::workspace::Moved;
+
+#[derive(Clone)]
+pub struct Outbox {
+    pub from: ProcessRef,
+    pub updates: mpsc::UnboundedSender<Update>,
+    pub moved: Option<Moved>,
+    pub mask: Arc<Mask>,
+}
+
+impl Outbox {
+    pub fn send(&self, mut news: News) {
+        if !self.mask.is_empty() {
+            rewrite(&mut news, |text| self.mask.text(text));
+        }
+        self.moved.iter().for_each(|moved| rewrite(&mut news, |text| moved.relative(text)));
+        // Nobody listens once the worker has shut down, and then nobody needs to.
+        let _ = self.updates.send(Update::Process(self.from, news));
+    }
+}
+
+/// `change` returns `None` for a text that stays.
+fn rewrite(news: &mut News, change: impl Fn(&str) -> Option<String>) {
+    let shared = |text: &mut Arc<str>| change(text).into_iter().for_each(|it| *text = it.into());
+    let plain = |text: &mut String| change(text).into_iter().for_each(|it| *text = it);
+    let detail = |Detail { message, text, stdout, stderr, log }: &mut Detail| {
+        [message, text, stdout, stderr, log].into_iter().for_each(plain)
+    };
+    match news {
+        News::Attempted { report, .. } => report.detail.as_deref_mut().into_iter().for_each(detail),
+        News::Ready(ready) => {
+            let settings = &mut ready.settings;
+            settings.junit_path.iter_mut().chain(&mut settings.repeat_args).for_each(plain)
+        }
+        News::Files { files, .. } => files.iter_mut().for_each(|file| shared(&mut file.path)),
+        News::Found(found) => {
+            for test in &mut found.tests {
+                test.affinity
+                    .iter_mut()
+                    .chain(&mut test.skip_reason)
+                    .chain([&mut test.id])
+                    .for_each(shared);
+            }
+            for problem in &mut found.problems {
+                shared(&mut problem.id);
+                problem.report.detail.as_deref_mut().into_iter().for_each(detail);
+            }
+        }
+        News::Fault(fault) => detail(fault),
+        News::Ended(end) => end.fault.as_deref_mut().into_iter().for_each(detail),
+        News::Stop(stop) => plain(&mut stop.message),
+        News::Notice(text) | News::Output(text) | News::Retiring(text) => plain(text),
+        News::Collected(_)
+        | News::Recalled { .. }
+        | News::ShardDone
+        | News::SuiteStatus(_)
+        | News::Artifacts(_)
+        | News::Image(_) => {}
+    }
+}

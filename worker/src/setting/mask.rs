@@ -1,0 +1,143 @@
+//! Takes secrets out of text, and the parts of them that are left where a text has been shortened.
+
+use std::collections::HashSet;
+
+use chipherd_model::Secrets;
+
+const STARS: &str = "***";
+/// So many bytes in a row of a longer secret are masked wherever they stand.
+const WINDOW: usize = 12;
+/// And so many of its start or end, beside the dots with which pytest and chipherd cut text.
+const FRAGMENT: usize = 3;
+
+#[derive(Default)]
+pub struct Mask {
+    /// Each secret as it is, and as Python, JSON and URLs spell it.
+    forms: Vec<Vec<u8>>,
+    windows: HashSet<[u8; WINDOW]>,
+}
+
+impl Mask {
+    pub fn new(secrets: &Secrets) -> Self {
+        let mut forms = Vec::new();
+        for value in secrets.0.iter().map(|(_, value)| value.trim()) {
+            let json = serde_json::json!(value).to_string();
+            let python = value.replace('\\', "\\\\").replace('\n', "\\n");
+            let in_url = value.bytes().map(|byte| match byte {
+                _ if byte.is_ascii_alphanumeric() || b"-._~".contains(&byte) => {
+                    char::from(byte).to_string()
+                }
+                _ => format!("%{byte:02X}"),
+            });
+            let spelt = [
+                value.into(),
+                json[1..json.len() - 1].into(),
+                python.replace('\'', "\\'"),
+                python,
+                in_url.collect(),
+            ];
+            let lines = value.lines().map(str::trim).filter(|line| line.len() >= WINDOW / 2);
+            forms.extend(spelt.into_iter().chain(lines.map(String::from)).map(String::into_bytes));
+        }
+        forms.retain(|form| !form.is_empty());
+        forms.sort();
+        forms.dedup();
+        let windows = forms.iter().flat_map(|form| form.array_windows().copied());
+        Self {
+            windows: windows.filter(|it: &[u8; WINDOW]| !it.trim_ascii().is_empty()).collect(),
+            forms,
+        }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.forms.is_empty()
+    }
+
+    /// `None` if there is nothing to mask.
+    pub fn text(&self, text: &str) -> Option<String> {
+        let hidden = self.find(text.as_bytes())?;
+        let (mut masked, mut was_hidden) = (String::new(), false);
+        for (index, letter) in text.char_indices() {
+            let is_hidden = hidden[index..index + letter.len_utf8()].contains(&true);
+            match (is_hidden, std::mem::replace(&mut was_hidden, is_hidden)) {
+                (true, true) => {}
+                (true, false) => masked += STARS,
+                (false, _) => masked.push(letter),
+            }
+        }
+        Some(masked)
+    }
+
+    fn find(&self, text: &[u8]) -> Option<Vec<bool>> {
+        let mut hidden = vec![false; if self.is_empty() { 0 } else { text.len() }];
+        let short: Vec<_> = self.forms.iter().filter(|form| form.len() < WINDOW).collect();
+        for start in 0..hidden.len() {
+            let (before, rest) = text.split_at(start);
+            let window = rest.first_chunk().filter(|it| self.windows.contains(*it)).map(|_| WINDOW);
+            let whole = short.iter().filter(|form| rest.starts_with(form)).map(|form| form.len());
+            let after_cut = [&b"..."[..], b"...]\n"].iter().any(|it| before.ends_with(it));
+            let end = after_cut
+                .then(|| self.longest(|form, n| rest.starts_with(&form[form.len() - n..])));
+            let length = whole.chain(window).chain(end.filter(|n| *n >= FRAGMENT)).max();
+            hidden[start..start + length.unwrap_or(0)].fill(true);
+            if (rest.starts_with(b"...") || rest.starts_with(b"\n[..."))
+                && let length @ FRAGMENT.. = self.longest(|form, n| before.ends_with(&form[..n]))
+            {
+                hidden[start - length..start].fill(true);
+            }
+        }
+        hidden.contains(&true).then_some(hidden)
+    }
+
+    /// Longer parts are found by their windows.
+    fn longest(&self, fits: impl Fn(&[u8], usize) -> bool) -> usize {
+        let each = self
+            .forms
+            .iter()
+            .filter_map(|form| (1..=form.len().min(WINDOW)).rfind(|n| fits(form, *n)));
+        each.max().unwrap_or(0)
+    }
+
+    /// How many bytes at the end of a stream may be the start of a secret, and must wait.
+    pub fn unfinished(&self, stream: &[u8]) -> usize {
+        let each = self
+            .forms
+            .iter()
+            .filter_map(|form| (1..form.len()).rfind(|n| stream.ends_with(&form[..*n])));
+        each.max().unwrap_or(0)
+    }
+
+    /// For a terminal's output, which need not be text and cannot wait.
+    pub fn bytes(&self, bytes: Vec<u8>) -> Vec<u8> {
+        let Some(hidden) = self.find(&bytes) else { return bytes };
+        bytes
+            .into_iter()
+            .zip(hidden)
+            .map(|(byte, is_hidden)| if is_hidden { b'*' } else { byte })
+            .collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn masked(secret: &str, text: &str) -> String {
+        let mask = Mask::new(&Secrets(vec![("NAME".into(), secret.into())]));
+        mask.text(text).unwrap_or(text.into())
+    }
+
+    #[test]
+    fn a_secret_is_masked_whole_shortened_and_escaped() {
+        let secret = "hf_abcdefghijklmnopqrstuvwxyz";
+        assert_eq!(masked(secret, &format!("a {secret}{secret} é")), "a *** é");
+        assert_eq!(masked(secret, "assert 'hf_abc...wxyz' == 'hf'"), "assert '***...***' == 'hf'");
+        assert_eq!(masked(secret, "- efghijklmnopqrs"), "- ***");
+        assert_eq!(
+            masked(secret, "hf_a\n[... 9 bytes cut ...]\nxyz"),
+            "***\n[... 9 bytes cut ...]\n***"
+        );
+        assert_eq!(masked("p@ss\\'é\n", "p%40ss%5C%27%C3%A9 p@ss\\\\'é"), "*** ***");
+        assert_eq!(masked("first line\nsecond", "E   first line\nE   second"), "E   ***\nE   ***");
+    }
+}
