@@ -4,6 +4,7 @@ mod commands;
 mod failure;
 mod flags;
 mod logging;
+mod plan;
 mod signals;
 mod state_dir;
 
@@ -11,21 +12,22 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use chipherd_model::Verdict;
-use clap::Parser;
+use clap::ArgMatches;
 use tokio::runtime::Builder;
 
 use crate::failure::Failure;
-use crate::flags::{Cli, Command};
+use crate::flags::Command;
+use crate::plan::Plan;
 
 fn main() -> ExitCode {
-    let result = match Cli::try_parse() {
-        Ok(cli) => execute(cli.command),
+    let result = match flags::parse() {
+        Ok((command, matches)) => execute(command, &matches),
         Err(error) => Ok(flags::explain(error)),
     };
     ExitCode::from(result.unwrap_or_else(Failure::report).exit_code())
 }
 
-fn execute(command: Command) -> Result<Verdict, Failure> {
+fn execute(command: Command, matches: &ArgMatches) -> Result<Verdict, Failure> {
     logging::init(match &command {
         Command::Worker(flags) => Some(flags.log_format),
         Command::Coordinator(flags) => Some(flags.log_format),
@@ -40,7 +42,9 @@ fn execute(command: Command) -> Result<Verdict, Failure> {
     let runtime = runtime.map_err(Failure::broken)?;
     let result = runtime.block_on(async {
         match command {
-            Command::Run(flags) => return commands::run::execute(*flags).await,
+            Command::Run(_) => return commands::run::execute(Plan::new(matches)?).await,
+            Command::Gate(flags) => return commands::gate::execute(flags).await,
+            Command::Shell(flags) => return commands::shell::execute(flags).await,
             Command::Worker(flags) => commands::worker::execute(*flags).await?,
             Command::Coordinator(flags) => commands::coordinator::execute(flags).await?,
             Command::Status(flags) => commands::operate::status(flags).await?,

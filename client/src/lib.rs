@@ -1,16 +1,23 @@
 //! Turns what a user asked for into a spec, submits it, and follows the run.
 
 mod artifacts;
+pub mod commit;
+pub mod config;
 mod forward;
+mod gate;
 mod guess;
 mod pool;
 mod request;
+pub mod secrets;
+mod shell;
 mod submission;
 mod tree;
 
 pub use artifacts::Artifacts;
 pub use forward::EnvRule;
+pub use gate::Gate;
 pub use pool::Pool;
-pub use request::{Request, RequestError};
+pub use request::{Request, RequestError, files_to_install, matches_something};
+pub use shell::Shell;
 pub use submission::{Control, Submission, SubmitError};
 pub use tree::{TreeRequest, project_name};

@@ -1,36 +1,20 @@
+//! From what the user asked for to a spec. The workspace is the current folder.
+
 use std::hash::{BuildHasher, RandomState};
 use std::path::Path;
-use std::time::Duration;
 
-use chipherd_model::{
-    CollectMode, DeviceKind, ExpectedBackend, Limits, Policy, PytestSpec, RunSpec, VariantSpec,
-    Workspace,
-};
+use chipherd_model::{Install, PytestSpec, VariantSpec, Workspace, placeholder};
+use chipherd_tree::Globs;
 
 use crate::forward::{self, EnvRule};
 use crate::guess;
 
-/// What the user asked for, wherever they said it.
-#[derive(Clone, Debug)]
+/// One variant. What depends on this host is still to be put into its spec.
 pub struct Request {
+    pub variant: VariantSpec,
+    pub pytest: PytestSpec,
     pub paths: Vec<String>,
-    pub pytest_args: Vec<String>,
-    pub python: Option<String>,
-    pub kind: Option<DeviceKind>,
     pub env: Vec<EnvRule>,
-    pub collect: CollectMode,
-    pub backend: ExpectedBackend,
-    pub min_workers: u32,
-    pub worker_wait: Duration,
-    pub run_timeout: Option<Duration>,
-    pub compile_cache: Option<u64>,
-    pub limits: Limits,
-    pub policy: Policy,
-    pub labels: Vec<(String, String)>,
-    pub priority: i32,
-    pub group: Option<String>,
-    pub project: String,
-    pub submitter: String,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -42,49 +26,57 @@ pub enum RequestError {
 }
 
 impl Request {
-    /// The workspace is the current folder.
-    pub fn into_spec(self) -> Result<RunSpec, RequestError> {
+    /// `secrets` are the names of all the run's.
+    pub fn into_spec(self, secrets: &[String]) -> Result<VariantSpec, RequestError> {
         let folder = std::env::current_dir()?;
         let path = folder
             .to_str()
             .ok_or_else(|| RequestError::FolderNotText(folder.display().to_string()))?;
-        // Paths first: an option that takes a list would swallow them.
         let shell = std::env::var("PWD")
             .ok()
             .filter(|it| Path::new(it).canonicalize().is_ok_and(|it| it == folder));
         let real = |arg: &String| without_links(arg, shell.as_deref(), path);
-        let paths = self.paths.iter().map(|path| relative_to(&folder, &real(path)));
+        let is_here = self.pytest.workdir.is_none();
+        let paths = self
+            .paths
+            .iter()
+            .map(|path| if is_here { relative_to(&folder, &real(path)) } else { path.clone() });
+        // This host's search path means nothing in an image, and would replace the image's own.
+        let is_kept_back = |name: &str| {
+            let is_asked_for = self.env.contains(&EnvRule::Forward(name.into()));
+            secrets.iter().any(|it| it == name)
+                || (name == "PYTHONPATH" && self.pytest.container.is_some() && !is_asked_for)
+        };
+        let own = std::env::vars_os().filter(|(name, _)| !name.to_str().is_some_and(is_kept_back));
+        let rules: Vec<_> =
+            self.env.iter().filter(|it| !secrets.contains(&it.to_string())).cloned().collect();
         let pytest = PytestSpec {
-            python: self.python,
             workspace: Workspace::InPlace(path.to_owned()),
-            tree: None,
-            args: paths.chain(self.pytest_args.iter().map(real)).collect(),
-            env: forward::variables(&self.env, std::env::vars_os()),
-            collect: self.collect,
-            backend: self.backend,
+            // Paths first: an option that takes a list would swallow them.
+            args: paths.chain(self.pytest.args.iter().map(real)).collect(),
+            env: forward::variables(&rules, own),
+            run_has_secrets: !secrets.is_empty(),
             seed: RandomState::new().hash_one(()) as u32,
-            limits: self.limits,
-            compile_cache: self.compile_cache,
+            ..self.pytest.clone()
         };
-        let variant = VariantSpec {
-            name: String::new(),
-            kind: self.kind,
-            likely_files: guess::likely_files(&folder, &pytest.args),
-            pytest: pytest.into(),
-            policy: self.policy,
-            labels: self.labels,
-        };
-        Ok(RunSpec {
-            variants: vec![variant],
-            min_workers: self.min_workers,
-            worker_wait: self.worker_wait,
-            run_timeout: self.run_timeout,
-            priority: self.priority,
-            group: self.group,
-            project: self.project,
-            submitter: self.submitter,
-        })
+        let can_guess = is_here && !pytest.args.iter().any(|arg| placeholder::is_in(arg));
+        let likely_files =
+            if can_guess { guess::likely_files(&folder, &pytest.args) } else { Vec::new() };
+        Ok(VariantSpec { likely_files, pytest: pytest.into(), ..self.variant })
     }
+}
+
+/// Built wheels are ignored by git, and must travel all the same.
+pub fn files_to_install(install: &Install) -> impl Iterator<Item = String> {
+    let wheels = install.wheels.iter().map(|wheel| Install::split_wheel(wheel).0);
+    let paths = wheels.chain(install.requirements.iter().map(|it| &**it));
+    paths
+        .filter_map(|path| placeholder::fill(path, ".", |_| None).ok())
+        .filter(|path| matches_something(std::slice::from_ref(path)))
+}
+
+pub fn matches_something(patterns: &[String]) -> bool {
+    Globs::new(patterns).is_ok_and(|globs| globs.matches_something_in(Path::new(".")))
 }
 
 /// So that a worker with a workspace of its own finds the path there.

@@ -4,9 +4,11 @@ use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
 use std::time::Duration;
 
-use chipherd_model::{Event, RunId, RunSpec, Stop, VariantId};
+use chipherd_model::{Event, RunId, RunSpec, Secrets, Stop, VariantId};
 use chipherd_proto::v1::runs_client::RunsClient;
-use chipherd_proto::{Backoff, CallError, Dialer, FromWire, PROTOCOL, ToWire, is_final, v1};
+use chipherd_proto::{
+    Backoff, CallError, Dialer, FromWire, PIPELINE_PROTOCOL, PROTOCOL, ToWire, is_final, v1,
+};
 use tonic::{Code, Status, Streaming};
 
 use crate::TreeRequest;
@@ -22,7 +24,7 @@ pub enum SubmitError {
     Call(CallError),
     #[error(
         "{coordinator} takes no runs of this kind: it belongs to a `chipherd run --listen`, which \
-         only workers can join, or it is an older release, which needs --tree in-place"
+         only workers can join, or it is an older release, which has no gate and needs --tree in-place"
     )]
     TakesNoRuns { coordinator: String },
     #[error("{0}")]
@@ -54,6 +56,7 @@ pub struct Submission {
     stream: Option<Streaming<v1::EventBatch>>,
     received: u64,
     patience: Duration,
+    secrets: Secrets,
 }
 
 /// Steers a run while another task follows it.
@@ -68,6 +71,7 @@ impl Submission {
     pub async fn submit(
         dialer: &Dialer,
         mut spec: RunSpec,
+        secrets: Secrets,
         tree: Option<&TreeRequest>,
     ) -> Result<Self, SubmitError> {
         let (request, mut tries) = (RandomState::new().hash_one(()).max(1), 0);
@@ -81,7 +85,7 @@ impl Submission {
                         Control { dialer: dialer.clone(), run: result? },
                         MAX_TIME_APART.max(spec.worker_wait),
                     );
-                    return Ok(Self { control, stream: None, received: 0, patience });
+                    return Ok(Self { control, stream: None, received: 0, patience, secrets });
                 }
             }
         }
@@ -99,8 +103,8 @@ impl Submission {
                 .iter_mut()
                 .for_each(|it| Arc::make_mut(&mut it.pytest).tree = Some(sent.clone()));
         }
-        let request =
-            &v1::SubmitRequest { protocol: PROTOCOL, spec: spec.clone().to_wire(), request };
+        let protocol = if spec.is_of_pipeline() { PIPELINE_PROTOCOL } else { PROTOCOL };
+        let request = &v1::SubmitRequest { protocol, spec: spec.clone().to_wire(), request };
         let submit =
             |connection| async move { RunsClient::new(connection).submit(request.clone()).await };
         Ok(RunId(dialer.call(spec.worker_wait, submit).await?.into_inner().run))
@@ -121,10 +125,13 @@ impl Submission {
             let stream = match &mut self.stream {
                 Some(stream) => stream,
                 None => {
-                    let request =
-                        v1::FollowRequest { run: self.control.run.0, received: self.received };
+                    let request = &v1::FollowRequest {
+                        run: self.control.run.0,
+                        received: self.received,
+                        secrets: self.secrets.clone().to_wire(),
+                    };
                     let follow = |connection| async move {
-                        RunsClient::new(connection).follow(request).await
+                        RunsClient::new(connection).follow(request.clone()).await
                     };
                     self.stream.insert(dialer.call(self.patience, follow).await?.into_inner())
                 }

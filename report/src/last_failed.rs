@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use std::path::Path;
 use std::sync::Arc;
 
-use chipherd_model::{CaseKind, RunState, VariantEvent, VariantState};
+use chipherd_model::{CaseKind, RunState, VariantEvent, VariantId, VariantState};
 
 use crate::destination::{Destination, WriteError};
 use crate::node_id;
@@ -13,15 +13,15 @@ use crate::node_id;
 #[derive(Default)]
 pub struct LastFailed {
     /// For each test or collector that has had a result, whether the latest was bad.
-    results: HashMap<Arc<str>, bool>,
+    results: HashMap<(Arc<str>, VariantId), bool>,
 }
 
 impl LastFailed {
-    pub fn handle(&mut self, variant: &VariantState, event: &VariantEvent) {
+    pub fn handle(&mut self, id: VariantId, variant: &VariantState, event: &VariantEvent) {
         let VariantEvent::Attempted(attempt) = event else { return };
         let Some(case) = variant.case(attempt.case) else { return };
         if case.kind != CaseKind::Fault && !variant.was_cut_off(attempt) {
-            self.results.insert(case.id.clone(), attempt.report.outcome.is_bad());
+            self.results.insert((case.id.clone(), id), attempt.report.outcome.is_bad());
         }
     }
 
@@ -37,14 +37,14 @@ impl LastFailed {
 
         // A file or class that could not be collected is mended once its tests have results.
         let mut mended: HashSet<&str> = HashSet::new();
-        for id in self.results.keys().filter(|_| !before.is_empty()) {
+        for (id, _) in self.results.keys().filter(|_| !before.is_empty()) {
             mended.insert(id);
             mended.extend(id.match_indices("::").map(|(end, _)| &id[..end]));
             let path = node_id::split(id).0;
             mended.extend(path.match_indices('/').map(|(end, _)| &path[..end]));
         }
         let kept = before.keys().map(String::as_str).filter(|id| !mended.contains(id));
-        let failed = self.results.iter().filter(|(_, is_bad)| **is_bad).map(|(id, _)| &**id);
+        let failed = self.results.iter().filter(|(_, is_bad)| **is_bad).map(|((id, _), _)| &**id);
         let after: BTreeMap<&str, bool> = kept.chain(failed).map(|id| (id, true)).collect();
         if after.keys().eq(before.keys()) {
             return Ok(());

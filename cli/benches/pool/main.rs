@@ -61,7 +61,9 @@ impl Coordinator {
             ..RunSpec::default()
         };
         let (start, mut passed) = (Instant::now(), 0);
-        let mut run = Submission::submit(&self.dialer, spec, None).await.expect("it is taken");
+        let mut run = Submission::submit(&self.dialer, spec, Default::default(), None)
+            .await
+            .expect("it is taken");
         loop {
             for event in run.next_events().await.expect("it goes on") {
                 match event.what {

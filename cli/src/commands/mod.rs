@@ -1,8 +1,11 @@
 pub mod coordinator;
 pub mod credentials;
 pub mod devices;
+pub mod gate;
 pub mod operate;
+mod own_daemons;
 pub mod run;
+pub mod shell;
 pub mod worker;
 
 use std::io::Write;
@@ -15,7 +18,7 @@ fn print(text: &str) -> Result<(), Failure> {
 }
 
 /// `user@host`, as they say themselves.
-fn submitter() -> String {
+pub fn submitter() -> String {
     let user = std::env::var("USER").ok().filter(|it| !it.is_empty()).map(|user| user + "@");
     (user.unwrap_or_default() + &chipherd_worker::host_name()).chars().take(60).collect()
 }

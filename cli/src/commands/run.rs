@@ -1,17 +1,14 @@
-use std::future::pending;
 use std::path::Path;
 use std::time::Duration;
 
-use chipherd_client::{Artifacts, Control, Request, Submission, project_name};
-use chipherd_coordinator::{Access, Coordinator, Life, Limits};
-use chipherd_model::{Event, RunEvent, Stop, StopCause, VariantEvent, Verdict};
-use chipherd_proto::Dialer;
-use chipherd_report::{Outputs, Terminal};
-use chipherd_worker::{Hardware, Worker, WorkerOptions, host_name};
+use chipherd_client::{Artifacts, Control, Submission};
+use chipherd_model::{Event, RunEvent, Stop, StopCause, VariantEvent, VariantId, Verdict};
+use chipherd_report::{Commands, Outputs, Terminal};
 use tokio::sync::{mpsc, oneshot};
 
+use super::own_daemons::{self, ShellSocket};
 use crate::failure::{Failure, on_this_host};
-use crate::flags::RunFlags;
+use crate::plan::{self, Plan};
 use crate::signals::StopSignals;
 use crate::state_dir::StateDir;
 
@@ -26,30 +23,37 @@ const HISTORY_PATIENCE: Duration = Duration::from_secs(20);
 /// What the outputs are fed with: events, or the reason why there will be no more.
 type Feed = Result<Vec<Event>, Stop>;
 
-pub async fn execute(flags: RunFlags) -> Result<Verdict, Failure> {
-    let hosts = &flags.hosts;
-    hosts.check()?;
+pub async fn execute(plan: Plan) -> Result<Verdict, Failure> {
+    let (flags, hosts) = (plan.flags(), &plan.flags().hosts);
+    plan.variants.iter().try_for_each(|it| it.flags.hosts.check())?;
+    if flags.config.dry_run {
+        return super::print(&chipherd_report::printable(&plan.show())).map(|()| Verdict::Passed);
+    }
     let pool =
         hosts.coordinator.as_ref().map(|it| flags.access.dialer(&flags.dial, it)).transpose()?;
     let access =
         hosts.listen.as_ref().map(|it| flags.access.access(&flags.serve, it)).transpose()?;
-    let spec = request(&flags).into_spec().map_err(Failure::usage)?;
+    let subject = plan.subject()?;
+    let spec = plan.spec(subject.as_ref())?;
     let state_dir = StateDir::open(flags.state_dir.as_deref())?;
-    let unwritable = |error| Failure::usage(on_this_host(error));
-    let mut outputs = Outputs::new(Terminal::new(flags.repeat_command()), state_dir.path())
-        .map_err(unwritable)?;
-    if let Some(path) = &flags.junit {
-        outputs.add_report(path).map_err(unwritable)?;
+    let socket = ShellSocket::if_needed(&plan)?;
+    let mut outputs = open_outputs(&plan, state_dir.path(), socket.as_ref())?;
+    let secrets = chipherd_client::secrets::gather(&spec).map_err(Failure::usage)?;
+    let is_for_gate = hosts.coordinator.is_some() || flags.json.is_some();
+    if let Some(why) =
+        spec.subject.as_ref().and_then(|it| it.not_counted.as_ref()).filter(|_| is_for_gate)
+    {
+        tracing::info!("a gate will not count this run: it {}", chipherd_report::printable(why));
     }
+
     let (dialer, own_coordinator) = match pool {
         Some(dialer) => (dialer, None),
-        None => start_own_daemons(&flags, access, state_dir.path()).await?,
+        None => own_daemons::start(&plan, access, state_dir.path(), socket.as_ref()).await?,
     };
-
     let mut signals = StopSignals::listen()?;
-    let tree = hosts.tree(state_dir.path());
+    let tree = plan.tree(&spec, state_dir.path());
     let submission = tokio::select! {
-        submitted = Submission::submit(&dialer, spec, tree.as_ref()) => submitted.map_err(Failure::broken)?,
+        submitted = Submission::submit(&dialer, spec, secrets, tree.as_ref()) => submitted.map_err(Failure::broken)?,
         signal = signals.next() => return Err(Failure::interrupted(format!("interrupted by {signal}"))),
     };
     let (run, control) = (submission.run(), submission.control());
@@ -61,7 +65,7 @@ pub async fn execute(flags: RunFlags) -> Result<Verdict, Failure> {
     tokio::spawn(relay(submission, sender));
     let mut artifacts = Artifacts::default();
     present(feed, &mut outputs, &mut artifacts, &control).await;
-    let (verdict, show_summary) = outputs.finish(run.submitted());
+    let (verdict, show_summary) = outputs.finish(run, subject.as_ref());
     let conclude = async {
         let errors = match &tree {
             Some(tree) => artifacts.fetch(&dialer, &tree.artifacts, state_dir.path()).await,
@@ -84,59 +88,35 @@ pub async fn execute(flags: RunFlags) -> Result<Verdict, Failure> {
     }
 }
 
-fn request(flags: &RunFlags) -> Request {
-    Request {
-        paths: flags.paths.clone(),
-        pytest_args: flags.pytest_args.clone(),
-        python: flags.python.clone(),
-        kind: flags.devices.kind(),
-        env: flags.env.clone(),
-        collect: flags.collect_mode(),
-        backend: flags.expected_backend(),
-        min_workers: flags.hosts.min_workers,
-        labels: flags.hosts.labels.clone(),
-        priority: flags.hosts.priority,
-        group: flags.hosts.group.clone(),
-        project: flags.hosts.coordinator.as_ref().map(|_| project_name()).unwrap_or_default(),
-        submitter: super::submitter(),
-        worker_wait: flags.hosts.worker_wait,
-        run_timeout: flags.faults.run_timeout(),
-        compile_cache: flags.compile_cache(),
-        limits: flags.faults.limits(),
-        policy: flags.faults.policy(),
-    }
-}
-
-/// The same coordinator and worker as the daemons, in this process.
-async fn start_own_daemons(
-    flags: &RunFlags,
-    access: Option<Access>,
+/// First of all, so that no report of an earlier run is left if this one is refused.
+fn open_outputs(
+    plan: &Plan,
     state_dir: &Path,
-) -> Result<(Dialer, Option<Coordinator>), Failure> {
-    let discover = || Hardware::discover(&flags.devices.options()).map_err(Failure::broken);
-    let hardware = (!flags.hosts.no_local_worker).then(discover).transpose()?;
-    let coordinator =
-        Coordinator::start(state_dir, Life::OneRun, Limits::default()).map_err(Failure::broken)?;
-    let dialer = coordinator.serve_privately();
-    if let Some((address, access)) = flags.hosts.listen.as_ref().zip(access) {
-        let bound = coordinator.listen(address, &access).await;
-        tracing::info!(
-            "workers can join at {}",
-            bound.map_err(on_this_host).map_err(Failure::broken)?
-        );
+    socket: Option<&ShellSocket>,
+) -> Result<Outputs, Failure> {
+    let flags = plan.flags();
+    let way = match (socket, &flags.hosts.coordinator) {
+        (Some(socket), _) => vec!["--socket".to_owned(), socket.path().display().to_string()],
+        (None, address) => address
+            .iter()
+            .flat_map(|it| ["--coordinator".to_owned(), it.to_string()])
+            .chain(flags.access.words(&flags.dial))
+            .collect(),
+    };
+    let shell = [plan::program(), "shell".to_owned()].into_iter().chain(way).collect();
+    let terminal = Terminal::new(Commands { repeat: plan.repeat_command.clone(), shell });
+    let unwritable = |error| Failure::usage(on_this_host(error));
+    let mut outputs =
+        Outputs::new(terminal, state_dir, flags.json.as_deref()).map_err(unwritable)?;
+    for (id, variant) in (0..).map(VariantId).zip(&plan.variants) {
+        variant
+            .flags
+            .junit
+            .iter()
+            .try_for_each(|path| outputs.add_report(id, path))
+            .map_err(unwritable)?;
     }
-    if let Some(hardware) = hardware {
-        let options = WorkerOptions {
-            name: host_name(),
-            labels: Vec::new(),
-            workspace: None,
-            state_dir: state_dir.into(),
-            cache_bytes: Limits::default().cache_bytes,
-            account: None,
-        };
-        tokio::spawn(Worker::new(options, hardware, dialer.clone()).run(pending(), pending()));
-    }
-    Ok((dialer, Some(coordinator)))
+    Ok(outputs)
 }
 
 async fn relay(mut submission: Submission, feed: mpsc::Sender<Feed>) {
@@ -193,7 +173,7 @@ fn settle_report_path(event: &Event, outputs: &mut Outputs, control: &Control) {
     };
     let Some(path) = &settings.junit_path else { return };
     let (claimed, variant, control) =
-        (outputs.add_report(Path::new(path)), *variant, control.clone());
+        (outputs.add_report(*variant, Path::new(path)), *variant, control.clone());
     tokio::spawn(async move {
         match claimed {
             Ok(()) => control.confirm(variant).await,

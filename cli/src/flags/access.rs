@@ -16,10 +16,10 @@ const MAX_FILE_BYTES: u64 = 1 << 20;
 pub struct AccessFlags {
     /// Read the token from this file [default: the variable CHIPHERD_TOKEN]
     #[arg(long, value_name = "FILE")]
-    pub(super) token_file: Option<PathBuf>,
+    token_file: Option<PathBuf>,
     /// Allow an address other than loopback without a token and TLS
     #[arg(long)]
-    pub(super) insecure: bool,
+    insecure: bool,
 }
 
 #[derive(Args)]
@@ -27,7 +27,7 @@ pub struct AccessFlags {
 pub struct DialFlags {
     /// Speak TLS, and trust the authority in this PEM file
     #[arg(long, value_name = "FILE", env = "CHIPHERD_TLS_CA")]
-    pub(super) tls_ca: Option<PathBuf>,
+    tls_ca: Option<PathBuf>,
 }
 
 #[derive(Args)]
@@ -38,10 +38,10 @@ pub struct ServeFlags {
     worker_token_file: Option<PathBuf>,
     /// Serve TLS with the certificate in this PEM file
     #[arg(long, value_name = "FILE", requires_all = ["tls_key", "listen"])]
-    pub(super) tls_cert: Option<PathBuf>,
+    tls_cert: Option<PathBuf>,
     /// That certificate's private key
     #[arg(long, value_name = "FILE", requires = "tls_cert")]
-    pub(super) tls_key: Option<PathBuf>,
+    tls_key: Option<PathBuf>,
 }
 
 impl AccessFlags {
@@ -51,6 +51,15 @@ impl AccessFlags {
 
     pub fn dialer(&self, dial: &DialFlags, address: &Address) -> Result<Dialer, Failure> {
         self.dialer_with(self.token()?, dial, address)
+    }
+
+    /// The flags with which another command gets in as this one does.
+    pub fn words(&self, dial: &DialFlags) -> Vec<String> {
+        let files = [("--token-file", &self.token_file), ("--tls-ca", &dial.tls_ca)];
+        let files = files.into_iter().filter_map(|(flag, path)| {
+            Some([flag.to_owned(), std::path::absolute(path.as_ref()?).ok()?.display().to_string()])
+        });
+        files.flatten().chain(self.insecure.then(|| "--insecure".to_owned())).collect()
     }
 
     /// A worker may also have its token under the name that the coordinator has it by.

@@ -11,26 +11,26 @@ use super::values::count;
 pub struct DeviceFlags {
     /// The kind of device to use; anything but auto must be there
     #[arg(long, value_name = "KIND", default_value = "auto")]
-    pub(super) accelerator: Accelerator,
+    accelerator: Accelerator,
     /// Lease N JAX CPU devices as if they were accelerators
     #[arg(long, value_name = "N", value_parser = count(), conflicts_with = "accelerator")]
-    pub(super) simulate: Option<u32>,
+    simulate: Option<u32>,
     /// How many processes share a GPU, or the CPU [default: from GPU memory, cores and RAM]
     #[arg(long, value_name = "N", value_parser = count())]
     per_device: Option<u32>,
     /// Lease GPUs although other programs are using them
     #[arg(long)]
-    pub(super) share_busy_gpus: bool,
+    share_busy_gpus: bool,
     /// Look for TPUs under this folder's dev and sys
     #[arg(long, value_name = "DIR")]
-    pub(super) sysroot: Option<PathBuf>,
+    sysroot: Option<PathBuf>,
     /// Look for GPUs through this NVML library
     #[arg(long, value_name = "FILE")]
-    pub(super) nvml_library: Option<PathBuf>,
+    nvml_library: Option<PathBuf>,
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
-pub(super) enum Accelerator {
+enum Accelerator {
     Auto,
     Tpu,
     Gpu,

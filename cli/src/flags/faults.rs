@@ -57,6 +57,7 @@ impl FaultFlags {
             fail_on_flaky,
             escalate_skips,
             isolate_files: self.isolate == Isolate::File,
+            must_run_a_test: false,
         }
     }
 }

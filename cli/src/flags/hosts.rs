@@ -46,20 +46,20 @@ pub struct HostFlags {
     pub group: Option<String>,
     /// How workers get the suite [default: send with --coordinator, else in-place]
     #[arg(long, value_name = "HOW")]
-    pub(super) tree: Option<Tree>,
+    tree: Option<Tree>,
     /// Also send these files, although git ignores them
     #[arg(long, value_name = "GLOB", value_parser = glob)]
-    pub(super) send: Vec<String>,
+    pub send: Vec<String>,
     /// Also send .git
     #[arg(long)]
-    pub(super) send_git: bool,
+    send_git: bool,
     /// Bring back the files that tests write there
     #[arg(long, value_name = "GLOB", value_parser = glob)]
     pub artifacts: Vec<String>,
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
-pub(super) enum Tree {
+enum Tree {
     /// The working tree travels, and each worker runs in a checkout of it
     Send,
     /// Each worker has the suite at this same path

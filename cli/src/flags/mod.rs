@@ -3,17 +3,20 @@
 mod access;
 mod devices;
 mod faults;
+mod gate;
 mod hosts;
+mod pipeline;
 mod pool;
-mod repeat;
 mod run;
 mod values;
 
 use chipherd_model::Verdict;
 use clap::error::{ContextKind, ContextValue, ErrorKind};
-use clap::{Args, Parser, Subcommand};
+use clap::{ArgMatches, Args, CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use self::devices::DeviceFlags;
+pub use self::gate::GateFlags;
+pub use self::pipeline::ConfigFlags;
 pub use self::pool::*;
 pub use self::run::RunFlags;
 
@@ -30,6 +33,11 @@ pub enum Command {
     /// Run a suite
     #[command(after_help = run::EXAMPLES, args_override_self = true)]
     Run(Box<RunFlags>),
+    /// Say whether a commit has passed all that is required of it
+    #[command(after_help = gate::EXAMPLES)]
+    Gate(GateFlags),
+    /// Open a terminal on a lease that a run holds
+    Shell(ShellFlags),
     /// Offer this host's devices to a coordinator
     Worker(Box<WorkerFlags>),
     /// Share workers between the runs that clients submit
@@ -59,11 +67,26 @@ pub struct DevicesFlags {
     pub devices: DeviceFlags,
 }
 
+/// Also returns the command's own matches, which tell the flags that were given from defaults.
+pub fn parse() -> Result<(Command, ArgMatches), clap::Error> {
+    let matches = match Cli::command().try_get_matches() {
+        // What one flag requires may be in `chipherd.toml`. It is asked for again with that.
+        Err(error) if error.kind() == ErrorKind::MissingRequiredArgument && is_run() => {
+            Cli::command().ignore_errors(true).try_get_matches()
+        }
+        matches => matches,
+    }?;
+    let own = matches.subcommand().map(|(_, own)| own.clone()).unwrap_or_default();
+    Ok((Cli::from_arg_matches(&matches)?.command, own))
+}
+
+fn is_run() -> bool {
+    std::env::args_os().nth(1).is_some_and(|it| it == "run")
+}
+
 /// Prints clap's message, which may be the help. A usage error is exit 4, as in pytest.
 pub fn explain(mut error: clap::Error) -> Verdict {
-    if error.kind() == ErrorKind::UnknownArgument
-        && std::env::args_os().nth(1).is_some_and(|it| it == "run")
-    {
+    if error.kind() == ErrorKind::UnknownArgument && is_run() {
         let tip = "pytest's own flags go after '--', as in: chipherd run tests -- -x -k name";
         error.insert(ContextKind::Suggested, ContextValue::StyledStrs(vec![tip.into()]));
     }

@@ -10,7 +10,7 @@ use clap::{Args, ValueEnum};
 
 use super::access::{AccessFlags, DialFlags, ServeFlags};
 use super::devices::DeviceFlags;
-use super::values::{duration, label, size};
+use super::values::{duration, hold_number, label, size};
 use crate::failure::Failure;
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -155,4 +155,27 @@ pub struct RestoreFlags {
     pub device: Option<u32>,
     #[command(flatten)]
     pub pool: OperatorFlags,
+}
+
+#[derive(Args)]
+pub struct ShellFlags {
+    /// The hold's number, as the run has printed it
+    #[arg(value_parser = hold_number)]
+    pub hold: u64,
+    /// Run this instead of a shell
+    #[arg(last = true)]
+    pub command: Vec<String>,
+    /// Leave the lease held afterwards
+    #[arg(long)]
+    pub keep: bool,
+    /// The pool that the run is on
+    #[arg(long, value_name = "ADDR", required_unless_present = "socket")]
+    pub coordinator: Option<Address>,
+    /// Or the socket of a run on this host
+    #[arg(long, value_name = "FILE", conflicts_with = "coordinator")]
+    pub socket: Option<PathBuf>,
+    #[command(flatten)]
+    pub access: AccessFlags,
+    #[command(flatten)]
+    pub dial: DialFlags,
 }

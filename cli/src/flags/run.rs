@@ -1,7 +1,7 @@
 use std::path::PathBuf;
 
 use chipherd_client::EnvRule;
-use chipherd_model::{CollectMode, ExpectedBackend};
+use chipherd_model::{CollectMode, Devices, ExpectedBackend, Need};
 use clap::builder::NonEmptyStringValueParser;
 use clap::{Args, ValueEnum};
 
@@ -9,12 +9,14 @@ use super::access::{AccessFlags, DialFlags, ServeFlags};
 use super::devices::DeviceFlags;
 use super::faults::FaultFlags;
 use super::hosts::HostFlags;
-use super::values::size;
+use super::pipeline::{ConfigFlags, ImageFlags, SetupFlags};
+use super::values::{devices, size};
 
 pub const EXAMPLES: &str = "\
 Examples:
   chipherd run tests                          on this host's TPUs or GPUs
   chipherd run --simulate 4 tests -- -x -k a  on four CPU devices, with arguments for pytest
+  chipherd run --profile cuda --only x64=1    some variants of a profile in chipherd.toml
   chipherd run --coordinator pool:7070 tests  on a shared pool, which is sent the working tree
   chipherd run --listen 127.0.0.1:7070 --min-workers 3 tests
                                               here, and on two `chipherd worker`s that join
@@ -35,18 +37,27 @@ pub struct RunFlags {
     /// Where to write the JUnit report [default: junit.xml in the state folder]
     #[arg(long, value_name = "FILE")]
     pub junit: Option<PathBuf>,
+    /// Also write the whole run as JSON
+    #[arg(long, value_name = "FILE")]
+    pub json: Option<PathBuf>,
+    /// How many devices an unmarked test gets, or `all` of a host [default: 1]
+    #[arg(long = "devices", value_name = "N", value_parser = devices)]
+    usual_devices: Option<Devices>,
+    /// How much memory it needs on each, such as 16GiB
+    #[arg(long, value_name = "SIZE", value_parser = size)]
+    memory: Option<u64>,
     /// Where to keep the run's state [default: .chipherd]
     #[arg(long, value_name = "DIR")]
     pub state_dir: Option<PathBuf>,
     /// How tests are collected [default: file, unless a plugin or option needs whole]
     #[arg(long, value_name = "MODE")]
-    pub(super) collect: Option<Collect>,
+    collect: Option<Collect>,
     /// Give the tests a variable: yours, those that match a pattern like 'NVTE_*', or a value
     #[arg(long, value_name = "KEY[=VALUE]")]
     pub env: Vec<EnvRule>,
     /// The platform that JAX must start on, or `any` [default: that of the devices]
     #[arg(long, value_name = "NAME", value_parser = NonEmptyStringValueParser::new())]
-    pub(super) expect_backend: Option<String>,
+    expect_backend: Option<String>,
     /// Keep what JAX compiles in each worker's state folder, for other processes and later runs
     #[arg(long)]
     compile_cache: bool,
@@ -54,6 +65,12 @@ pub struct RunFlags {
     #[arg(long, value_name = "SIZE", default_value = "4GiB", value_parser = size, requires = "compile_cache")]
     compile_cache_size: u64,
 
+    #[command(flatten)]
+    pub config: ConfigFlags,
+    #[command(flatten)]
+    pub setup: SetupFlags,
+    #[command(flatten)]
+    pub image: ImageFlags,
     #[command(flatten)]
     pub faults: FaultFlags,
     #[command(flatten)]
@@ -69,7 +86,7 @@ pub struct RunFlags {
 }
 
 #[derive(Clone, Copy, ValueEnum)]
-pub(super) enum Collect {
+enum Collect {
     /// Each file is imported by the process that runs it
     File,
     /// Every process imports every file, as under xdist
@@ -83,6 +100,10 @@ impl RunFlags {
             Some(Collect::File) => CollectMode::File,
             Some(Collect::Whole) => CollectMode::Whole,
         }
+    }
+
+    pub fn usual_need(&self) -> Option<Need> {
+        chipherd_client::config::needs::need(self.usual_devices, self.memory)
     }
 
     pub fn compile_cache(&self) -> Option<u64> {

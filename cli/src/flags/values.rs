@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+pub use chipherd_client::config::needs::{devices, size};
 use chipherd_model::Offer;
 use clap::builder::RangedI64ValueParser;
 
@@ -22,15 +23,25 @@ pub fn duration(text: &str) -> Result<Duration, String> {
     duration.filter(|duration| *duration <= MAX_DURATION).ok_or_else(advice)
 }
 
-/// A number without a unit is bytes, so a small one is surely a mistake.
-pub fn size(text: &str) -> Result<u64, &'static str> {
-    let bytes = text.parse::<bytesize::ByteSize>().ok().map(|size| size.as_u64());
-    bytes.filter(|bytes| *bytes >= 1_000_000).ok_or("a size is like 500MB or 8GiB")
+pub fn pair(text: &str) -> Result<(String, String), &'static str> {
+    let pair = text.split_once('=').filter(|(key, _)| !key.is_empty());
+    pair.map(|(key, value)| (key.into(), value.into())).ok_or("it takes a name, = and a value")
+}
+
+pub fn variable(text: &str) -> Result<String, &'static str> {
+    let is_name =
+        !text.is_empty() && text.chars().all(|it| it.is_ascii_alphanumeric() || it == '_');
+    is_name.then(|| text.into()).ok_or("it takes the name of a variable, and never its value")
+}
+
+pub fn hold_number(text: &str) -> Result<u64, &'static str> {
+    u64::from_str_radix(text, 16).map_err(|_| "it is the number that the run has printed")
 }
 
 pub fn label(text: &str) -> Result<(String, String), &'static str> {
-    let pair = text.split_once('=').filter(|(key, _)| !key.is_empty() && text.len() <= 256);
-    pair.map(|(key, value)| (key.into(), value.into()))
+    pair(text)
+        .ok()
+        .filter(|_| text.len() <= 256)
         .ok_or("a label is KEY=VALUE, in 256 bytes at most")
 }
 

@@ -1,119 +1,35 @@
 //! One JUnit report, with pytest's names, valid against `junit-10.xsd`.
-//!
-//! Each result's text is rendered as it arrives and spooled to disk, so memory does not grow with
-//! the tests' output. The cases are put in pytest's order at the end.
 
 mod result;
 mod xml;
 
-use std::collections::HashMap;
-use std::fs::File;
+use std::collections::BTreeSet;
 use std::io::{self, Write};
-use std::ops::Range;
-use std::os::unix::fs::FileExt;
-use std::path::Path;
 use std::time::{Duration, SystemTime};
 
-use chipherd_model::{
-    CaseId, Detail, Outcome, Report, RunState, VariantEvent, VariantId, VariantState,
-};
+use chipherd_model::{CaseId, Detail, Outcome, RunState, VariantId, VariantState};
 
 use self::xml::Xml;
-use crate::destination::WriteError;
+use crate::record::Record;
 use crate::{node_id, versions};
 
-pub struct Junit {
-    spool: File,
-    spooled: u64,
-    /// The first error in writing the spool.
-    failure: Option<io::Error>,
-    results: HashMap<(VariantId, CaseId), Vec<Spooled>>,
+pub struct Report<'a> {
+    pub state: &'a RunState,
+    pub record: &'a Record,
+    /// Where there are several, each has names of its own.
+    pub variants: &'a BTreeSet<VariantId>,
+    pub started: SystemTime,
 }
 
-/// One attempt. A failure is spooled twice, as the result and as an earlier attempt, since only the
-/// end of the run shows which it is.
-struct Spooled {
-    outcome: Outcome,
-    duration: Duration,
-    as_result: Range<u64>,
-    as_earlier: Range<u64>,
-}
-
-impl Junit {
-    pub fn new(folder: &Path) -> Result<Self, WriteError> {
-        let spool = tempfile::tempfile_in(folder)
-            .map_err(|source| WriteError { path: folder.into(), source })?;
-        Ok(Self { spool, spooled: 0, failure: None, results: HashMap::new() })
+impl Report<'_> {
+    fn variants(&self) -> impl Iterator<Item = (VariantId, &VariantState)> {
+        self.variants.iter().filter_map(|id| Some((*id, self.state.variant(*id)?)))
     }
 
-    pub fn handle(&mut self, id: VariantId, variant: &VariantState, event: &VariantEvent) {
-        let VariantEvent::Attempted(attempt) = event else { return };
-        let is_one_of_several =
-            attempt.will_retry || self.results.contains_key(&(id, attempt.case));
-        let needs_place = attempt.report.outcome.is_bad() || is_one_of_several;
-        let place = attempt.process.filter(|_| needs_place).map(|it| variant.describe_process(it));
-        match self.spool_attempt(&attempt.report, place.as_deref()) {
-            Ok(spooled) => self
-                .results
-                .entry((id, attempt.case))
-                .or_insert_with(|| Vec::with_capacity(1))
-                .push(spooled),
-            Err(error) => drop(self.failure.get_or_insert(error)),
-        }
-    }
-
-    fn spool_attempt(&mut self, report: &Report, place: Option<&str>) -> io::Result<Spooled> {
-        Ok(Spooled {
-            outcome: report.outcome,
-            duration: report.duration,
-            as_result: self.spool(&result::as_result(report, place)?)?,
-            as_earlier: self.spool(&result::as_earlier(report, place)?)?,
-        })
-    }
-
-    fn spool(&mut self, bytes: &[u8]) -> io::Result<Range<u64>> {
-        self.spool.write_all(bytes)?;
-        self.spooled += bytes.len() as u64;
-        Ok(self.spooled - bytes.len() as u64..self.spooled)
-    }
-
-    fn read(&self, range: &Range<u64>) -> io::Result<Vec<u8>> {
-        let mut bytes = vec![0; (range.end - range.start) as usize];
-        self.spool.read_exact_at(&mut bytes, range.start)?;
-        Ok(bytes)
-    }
-
-    fn children(&self, attempts: &[Spooled]) -> io::Result<Vec<u8>> {
-        let Some((last, earlier)) = attempts.split_last() else {
-            let missing = Detail::saying("no result: the run ended without one for this test");
-            return result::as_result(&Report::instant(Outcome::Error, missing), None);
-        };
-        let mut children = self.read(&last.as_result)?;
-        for attempt in earlier.iter().filter(|attempt| attempt.outcome.is_bad()) {
-            children.extend(result::name_earlier(
-                &self.read(&attempt.as_earlier)?,
-                attempt.outcome,
-                last.outcome,
-            ));
-        }
-        Ok(children)
-    }
-
-    pub fn write(
-        &self,
-        state: &RunState,
-        started: SystemTime,
-        out: &mut dyn Write,
-    ) -> io::Result<()> {
-        if let Some(error) = &self.failure {
-            return Err(io::Error::new(
-                error.kind(),
-                format!("its results could not be kept: {error}"),
-            ));
-        }
+    pub fn write(&self, out: &mut dyn Write) -> io::Result<()> {
         let mut xml = Xml::document(out)?;
-        let time = seconds(state.elapsed);
-        let [tests, failures, errors, _] = totals(&state.variants);
+        let time = seconds(self.state.elapsed);
+        let [tests, failures, errors, _] = totals(self.variants().map(|(_, it)| it));
         let root = [
             ("name", "pytest tests"),
             ("tests", &tests),
@@ -122,12 +38,13 @@ impl Junit {
             ("time", &time),
         ];
         xml.open(0, "testsuites", &root)?;
-        for (id, variant) in (0..).map(VariantId).zip(&state.variants) {
-            let [tests, failures, errors, skipped] = totals(std::slice::from_ref(variant));
+        for (id, variant) in self.variants() {
+            let [tests, failures, errors, skipped] = totals([variant]);
+            let own = Some(&*variant.heading.name).filter(|_| self.variants.len() > 1);
             let name = Some(&*variant.settings.junit_suite_name).filter(|name| !name.is_empty());
-            let timestamp = humantime::format_rfc3339_seconds(started).to_string();
+            let timestamp = humantime::format_rfc3339_seconds(self.started).to_string();
             let suite = [
-                ("name", name.unwrap_or("pytest")),
+                ("name", own.or(name).unwrap_or("pytest")),
                 ("tests", &tests),
                 ("failures", &failures),
                 ("errors", &errors),
@@ -137,8 +54,12 @@ impl Junit {
             ];
             xml.open(1, "testsuite", &suite)?;
             write_properties(&mut xml, variant)?;
+            let prefix = chipherd_model::text::join(
+                variant.settings.junit_prefix.as_deref().into_iter().chain(own),
+                ".",
+            );
             for case in reported_cases(variant) {
-                self.write_case(&mut xml, variant, id, case)?;
+                self.write_case(&mut xml, (id, variant), case, &prefix)?;
             }
             xml.close(1, "testsuite")?;
         }
@@ -149,19 +70,41 @@ impl Junit {
     fn write_case(
         &self,
         xml: &mut Xml,
-        variant: &VariantState,
-        id: VariantId,
+        (id, variant): (VariantId, &VariantState),
         case: CaseId,
+        prefix: &str,
     ) -> io::Result<()> {
-        let attempts = self.results.get(&(id, case)).map_or(&[][..], Vec::as_slice);
-        let (duration, children) = (
-            attempts.last().map(|last| last.duration).unwrap_or_default(),
-            self.children(attempts)?,
-        );
-        let prefix = variant.settings.junit_prefix.as_deref();
-        let (classname, name) = node_id::junit_names(&variant.cases[case.index()].case.id, prefix);
-        let attributes =
-            [("classname", &*classname), ("name", &name), ("time", &seconds(duration))];
+        let (attempts, mut children) = (self.record.attempts(id, case), Vec::new());
+        let place = |it: &crate::record::Kept| {
+            it.process
+                .filter(|_| it.outcome.is_bad() || attempts.len() > 1)
+                .map(|it| variant.describe_process(it))
+        };
+        let mut inside = Xml::fragment(&mut children);
+        match attempts.split_last() {
+            None => result::write(
+                &mut inside,
+                Outcome::Error,
+                &Detail::saying("no result: the run ended without one for this test"),
+                None,
+            )?,
+            Some((last, earlier)) => {
+                result::write(&mut inside, last.outcome, &self.record.detail(last)?, place(last))?;
+                for it in earlier.iter().filter(|attempt| attempt.outcome.is_bad()) {
+                    result::write_earlier(
+                        &mut inside,
+                        it.outcome,
+                        last.outcome,
+                        &self.record.detail(it)?,
+                        place(it),
+                    )?;
+                }
+            }
+        }
+        let (classname, name) =
+            node_id::junit_names(&variant.cases[case.index()].case.id, Some(prefix));
+        let time = seconds(attempts.last().map(|last| last.duration).unwrap_or_default());
+        let attributes = [("classname", &*classname), ("name", &name), ("time", &time)];
         if children.is_empty() {
             return xml.leaf(2, "testcase", &attributes, "");
         }
@@ -180,7 +123,7 @@ fn reported_cases(variant: &VariantState) -> impl Iterator<Item = CaseId> {
 }
 
 /// Tests, failures, errors and skips.
-fn totals(variants: &[VariantState]) -> [String; 4] {
+fn totals<'a>(variants: impl IntoIterator<Item = &'a VariantState>) -> [String; 4] {
     let mut totals = [0; 4];
     for variant in variants {
         let missing = variant.missing_results();
@@ -198,6 +141,16 @@ fn write_properties(xml: &mut Xml, variant: &VariantState) -> io::Result<()> {
         variant.workers.values().filter(|worker| !worker.versions.is_empty()).collect();
     workers.sort_by_key(|worker| &worker.offer.name);
     let mut properties = vec![("chipherd".to_owned(), env!("CARGO_PKG_VERSION").to_owned())];
+    let heading = [("profile", &variant.heading.profile), ("variant", &variant.heading.name)];
+    properties.extend(
+        heading
+            .iter()
+            .filter(|(_, it)| !it.is_empty())
+            .map(|(name, it)| (name.to_string(), it.to_string())),
+    );
+    properties.extend(
+        variant.image.iter().map(|it| ("image".to_owned(), format!("{} {}", it.name, it.digest()))),
+    );
     for worker in workers {
         let devices = ("devices".to_owned(), worker.offer.describe_devices());
         for (name, value) in

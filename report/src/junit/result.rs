@@ -2,19 +2,20 @@
 
 use std::io;
 
-use chipherd_model::{Detail, Outcome, Report};
+use chipherd_model::{Detail, Outcome};
 
 use super::xml::Xml;
 
-/// Stands for an earlier attempt's element until its name is known.
-const UNNAMED: &str = "attempt";
-
 /// There is one outcome at most: to some readers a skip hides a failure.
-pub fn as_result(report: &Report, place: Option<&str>) -> io::Result<Vec<u8>> {
-    let (mut bytes, empty) = (Vec::new(), Detail::default());
-    let (mut xml, detail) = (Xml::fragment(&mut bytes), report.detail.as_deref().unwrap_or(&empty));
-    let (text, message) = (with_place(&detail.text, place), ("message", &*detail.message));
-    match report.outcome {
+pub fn write(
+    xml: &mut Xml,
+    outcome: Outcome,
+    detail: &Detail,
+    place: Option<String>,
+) -> io::Result<()> {
+    let (text, message) =
+        (with_place(&detail.text, place.as_deref()), ("message", &*detail.message));
+    match outcome {
         Outcome::Passed | Outcome::XPassed if place.is_none() => {}
         Outcome::Passed | Outcome::XPassed => xml.leaf(3, "system-out", &[], &text)?,
         Outcome::Failed => xml.leaf(3, "failure", &[message], &text)?,
@@ -22,39 +23,27 @@ pub fn as_result(report: &Report, place: Option<&str>) -> io::Result<Vec<u8>> {
         Outcome::Skipped => xml.leaf(3, "skipped", &[("type", "pytest.skip"), message], &text)?,
         Outcome::XFailed => xml.leaf(3, "skipped", &[("type", "pytest.xfail"), message], &text)?,
     }
-    write_output(&mut xml, 3, detail)?;
-    Ok(bytes)
+    write_output(xml, 3, detail)
 }
 
-/// A failure as Surefire writes one that was tried again, still [`UNNAMED`].
-pub fn as_earlier(report: &Report, place: Option<&str>) -> io::Result<Vec<u8>> {
-    let mut bytes = Vec::new();
-    if let Some(detail) = report.detail.as_deref().filter(|_| report.outcome.is_bad()) {
-        let mut xml = Xml::fragment(&mut bytes);
-        let kind = if report.outcome == Outcome::Failed { "failure" } else { "error" };
-        xml.open(3, UNNAMED, &[("type", kind), ("message", &detail.message)])?;
-        xml.leaf(4, "stackTrace", &[], &with_place(&detail.text, place))?;
-        write_output(&mut xml, 4, detail)?;
-        xml.close(3, UNNAMED)?;
-    }
-    Ok(bytes)
-}
-
-/// Names what [`as_earlier`] wrote, after how that attempt and the last one ended.
-pub fn name_earlier(fragment: &[u8], own: Outcome, last: Outcome) -> Vec<u8> {
-    let name = match (last.is_bad(), own) {
-        (false, Outcome::Failed) => "flakyFailure",
-        (false, _) => "flakyError",
-        (true, Outcome::Failed) => "rerunFailure",
-        (true, _) => "rerunError",
+/// A failure as Surefire writes one that was tried again.
+pub fn write_earlier(
+    xml: &mut Xml,
+    own: Outcome,
+    last: Outcome,
+    detail: &Detail,
+    place: Option<String>,
+) -> io::Result<()> {
+    let (name, kind) = match (last.is_bad(), own) {
+        (false, Outcome::Failed) => ("flakyFailure", "failure"),
+        (false, _) => ("flakyError", "error"),
+        (true, Outcome::Failed) => ("rerunFailure", "failure"),
+        (true, _) => ("rerunError", "error"),
     };
-    // Text is escaped, so these can only be the element's own tags.
-    let opened = String::from_utf8_lossy(fragment).replacen(
-        &format!("<{UNNAMED} "),
-        &format!("<{name} "),
-        1,
-    );
-    opened.replacen(&format!("</{UNNAMED}>"), &format!("</{name}>"), 1).into_bytes()
+    xml.open(3, name, &[("type", kind), ("message", &detail.message)])?;
+    xml.leaf(4, "stackTrace", &[], &with_place(&detail.text, place.as_deref()))?;
+    write_output(xml, 4, detail)?;
+    xml.close(3, name)
 }
 
 fn with_place(text: &str, place: Option<&str>) -> String {

@@ -1,22 +1,24 @@
 //! Where the run is, and what is installed there.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use chipherd_model::{DeviceKind, Offer, VariantState, WorkerId, text};
 use console::Style;
 
 use super::screen::Screen;
-use super::words::{one_line, printable};
+use super::words::{one_line, printable, tag};
 use crate::versions;
 
 #[derive(Default)]
 pub struct Heading {
     /// The lines of versions that have been shown. Workers mostly have the same.
     shown: HashSet<String>,
+    /// Each worker's line, and the variant that it was shown for.
+    workers: HashMap<String, String>,
 }
 
 impl Heading {
-    pub fn worker(&self, screen: &mut Screen, variant: &VariantState, offer: &Offer) {
+    pub fn worker(&mut self, screen: &mut Screen, variant: &VariantState, offer: &Offer) {
         let on_cpu = format!(
             "running on the CPU, in up to {}",
             text::count(offer.cpu_slots as usize, "process")
@@ -32,8 +34,12 @@ impl Heading {
             }
         };
         let start = format!("chipherd {} on {}:", env!("CARGO_PKG_VERSION"), one_line(&offer.name));
-        screen.line(format!("{} {what}", Style::new().bold().apply_to(start)));
-        offer.notes.iter().for_each(|note| screen.note(note));
+        let again =
+            self.workers.entry(start.clone() + &what).or_insert(variant.heading.name.clone());
+        if *again == variant.heading.name {
+            screen.line(format!("{} {what}", Style::new().bold().apply_to(start)));
+            offer.notes.iter().for_each(|note| screen.note(note));
+        }
     }
 
     pub fn versions(&mut self, screen: &mut Screen, variant: &VariantState, worker: WorkerId) {
@@ -46,13 +52,14 @@ impl Heading {
             },
         );
         let line = text::join(each, ", ");
-        let whose = if self.shown.is_empty() {
+        let tag = tag(variant);
+        let whose = if !self.shown.iter().any(|it| it.starts_with(&tag)) {
             String::new()
         } else {
             format!("{} differs: ", worker.offer.name)
         };
-        if self.shown.insert(line.clone()) {
-            screen.line(printable(&(whose + &line)));
+        if self.shown.insert(format!("{tag}{line}")) {
+            screen.line(printable(&format!("{tag}{whose}{line}")));
         }
     }
 }

@@ -13,13 +13,25 @@ use std::path::PathBuf;
 
 use chipherd_model::{Attempt, RunState, VariantEvent, VariantId, VariantState};
 
+use console::Style;
+
 use self::heading::Heading;
 use self::progress::Progress;
 use self::screen::Screen;
 use self::summary::Summary;
 pub use self::words::printable;
+use self::words::{tag, whole_time};
+
+/// How the commands begin that a user is shown.
+pub struct Commands {
+    /// `chipherd run` and its flags, to repeat a test.
+    pub repeat: Vec<String>,
+    /// `chipherd shell` and the way to the coordinator.
+    pub shell: Vec<String>,
+}
 
 pub struct Terminal {
+    shell: Vec<String>,
     screen: Screen,
     heading: Heading,
     progress: Progress,
@@ -27,29 +39,47 @@ pub struct Terminal {
 }
 
 impl Terminal {
-    /// `command` is the start of the command that repeats a test: `chipherd run` and its flags.
-    pub fn new(command: Vec<String>) -> Self {
+    pub fn new(Commands { repeat, shell }: Commands) -> Self {
         let (heading, progress) = (Heading::default(), Progress::new());
-        Self { screen: Screen::new(), heading, progress, summary: Summary::new(command) }
+        Self { shell, screen: Screen::new(), heading, progress, summary: Summary::new(repeat) }
     }
 
     pub(crate) fn handle(&mut self, id: VariantId, variant: &VariantState, event: &VariantEvent) {
         let screen = &mut self.screen;
+        let tagged = |text: &str| tag(variant) + text;
         match event {
             VariantEvent::WorkerJoined(_, offer) => self.heading.worker(screen, variant, offer),
             VariantEvent::Versions(worker, _) => self.heading.versions(screen, variant, *worker),
             VariantEvent::Configured(settings) => {
                 if let Some(why) = &settings.whole_because {
-                    screen.note(&format!("every process imports every file, because {why}"));
+                    screen
+                        .note(&tagged(&format!("every process imports every file, because {why}")));
                 }
             }
             VariantEvent::Attempted(attempt) => self.attempted(id, variant, attempt),
             VariantEvent::Quarantined(quarantine) => {
                 screen.note(&advice::quarantine(variant, quarantine))
             }
-            VariantEvent::Notice(text) => screen.note(text),
+            VariantEvent::Notice(text) => screen.note(&tagged(text)),
+            VariantEvent::Image(image) => {
+                screen.line(printable(&tagged(&format!("{} is {}", image.name, image.digest()))))
+            }
+            VariantEvent::Held { process, shell, limit } => {
+                let (place, limit) = (variant.describe_process(*process), whole_time(*limit));
+                screen.note(&tagged(&format!(
+                    "holding {place} for {limit}, or until this shell exits:"
+                )));
+                let command =
+                    shlex::try_join(self.shell.iter().map(String::as_str)).unwrap_or_default();
+                screen.line(
+                    Style::new().bold().apply_to(printable(&format!("  {command} {shell:016x}"))),
+                );
+            }
+            VariantEvent::Released(_) => screen.note(&tagged("the hold has ended")),
             VariantEvent::Output(text) => screen.write(&printable(text)),
-            VariantEvent::Stopped(stop) if !stop.is_failure() => screen.note(&stop.message),
+            VariantEvent::Stopped(stop) if !stop.is_failure() => {
+                screen.note(&tagged(&stop.message))
+            }
             _ => {}
         }
     }
@@ -73,8 +103,14 @@ impl Terminal {
     pub(crate) fn finish(mut self, state: &RunState, reports: &[PathBuf], errors: &[String]) {
         self.screen.end_live_view();
         self.summary.show(&mut self.screen, state, reports);
-        let stops = state.variants.iter().filter_map(|variant| variant.stop.as_ref());
-        let failures = stops.filter(|stop| stop.is_failure()).map(|stop| &stop.message);
-        self.screen.finish(failures.chain(errors));
+        let failures = state.variants.iter().filter_map(|variant| {
+            let stop = variant.stop.as_ref().filter(|stop| stop.is_failure());
+            let why = stop.map(|stop| &*stop.message).or(variant
+                .has_only_skipped()
+                .then_some("every test was skipped, which is no pass"));
+            Some(tag(variant) + why?)
+        });
+        let failures: Vec<_> = failures.collect();
+        self.screen.finish(failures.iter().chain(errors));
     }
 }

@@ -7,7 +7,7 @@ use console::{Style, Term};
 use indicatif::ProgressBar;
 
 use super::screen::Screen;
-use super::words::{counts, one_line, whole_time};
+use super::words::{counts, one_line, tag, whole_time};
 
 const FRAME_INTERVAL: Duration = Duration::from_millis(100);
 /// Plain lines come this often at first, and less often once the run has shown that it is long.
@@ -74,7 +74,7 @@ fn status(state: &RunState) -> String {
         (_, true) => format!("{settled}/{cases}+ tests, {opened}/{files} files opened"),
         (_, false) => format!("{settled}/{cases} tests"),
     };
-    text::join([tests].into_iter().chain(counts(state)), ", ")
+    text::join([tests].into_iter().chain(counts(&state.variants)), ", ")
 }
 
 fn draw(bar: &ProgressBar, state: &RunState, now: Duration) {
@@ -120,7 +120,11 @@ fn doing(variant: &VariantState, process: &ProcessState, now: Duration) -> Strin
             return Style::new().dim().apply_to("      idle").to_string();
         }
     };
-    format!("{:>5} {}", whole_time(now.saturating_sub(process.since)), one_line(&what))
+    format!(
+        "{:>5} {}",
+        whole_time(now.saturating_sub(process.since)),
+        tag(variant) + &one_line(&what)
+    )
 }
 
 /// Tests of one file differ at their ends.

@@ -4,7 +4,7 @@ use chipherd_model::{Attempt, VariantState};
 use console::Style;
 
 use super::screen::Screen;
-use super::words::{label, one_line, printable, time};
+use super::words::{label, one_line, printable, tag, time};
 
 pub fn show_line(screen: &mut Screen, variant: &VariantState, attempt: &Attempt) {
     let id = variant.case(attempt.case).map_or("?", |case| &case.id);
@@ -19,7 +19,7 @@ pub fn show_line(screen: &mut Screen, variant: &VariantState, attempt: &Attempt)
     screen.line(format!(
         "{} {}{}",
         label(attempt.report.outcome),
-        one_line(id),
+        tag(variant) + &one_line(id),
         place.unwrap_or_default() + if attempt.will_retry { " will be tried again" } else { "" }
     ));
 }

@@ -3,12 +3,14 @@
 use std::collections::{HashMap, HashSet};
 use std::path::PathBuf;
 
-use chipherd_model::{Attempt, CaseId, CaseKind, Outcome, RunState, VariantId, VariantState, text};
+use chipherd_model::{
+    Attempt, CaseId, CaseKind, Outcome, RunState, VariantId, VariantState, Verdict, text,
+};
 use console::Style;
 
 use super::advice;
 use super::screen::Screen;
-use super::words::{counts, device_time, label, one_line, printable, time};
+use super::words::{counts, device_time, label, one_line, printable, style, tag, time};
 use crate::node_id;
 
 /// Further failures are only counted. All have been shown in full above, and are in the report.
@@ -20,7 +22,7 @@ pub struct Summary {
     failures: Vec<Failure>,
     seen: HashSet<(VariantId, CaseId)>,
     /// For each reason that kept tests from running, the entry that stands for them all.
-    refusals: HashMap<String, usize>,
+    refusals: HashMap<(VariantId, String), usize>,
     tests_cut_off: usize,
     files_cut_off: usize,
 }
@@ -57,7 +59,7 @@ impl Summary {
         }
         let message = one_line(attempt.report.message());
         if attempt.process.is_none() && case.kind == CaseKind::Test {
-            let first = *self.refusals.entry(message.clone()).or_insert(self.failures.len());
+            let first = *self.refusals.entry((id, message.clone())).or_insert(self.failures.len());
             if let Some(failure) = self.failures.get_mut(first) {
                 failure.alike += 1;
                 return false;
@@ -76,15 +78,17 @@ impl Summary {
             return;
         }
         screen.line("");
-        let mut totals = counts(state);
+        let mut totals = counts(&state.variants);
         for variant in state.variants.iter().filter(|variant| variant.settings.collect_only) {
             let cases = variant.cases_in_order().into_iter().filter_map(|case| variant.case(case));
             cases
                 .filter(|case| case.kind == CaseKind::Test)
-                .for_each(|case| screen.line(printable(&case.id)));
+                .for_each(|case| screen.line(printable(&(tag(variant) + &case.id))));
             totals.insert(0, format!("{} collected", text::count(variant.tests, "test")));
         }
-        state.variants.iter().flat_map(advice::all).for_each(|line| screen.line(printable(&line)));
+        for variant in &state.variants {
+            advice::all(variant).for_each(|line| screen.line(tag(variant) + &printable(&line)));
+        }
         self.list_failures(screen, state);
         self.say_what_did_not_run(screen, state);
         if let Some(command) =
@@ -95,11 +99,8 @@ impl Summary {
                 Style::new().bold().apply_to(printable(&command))
             ));
         }
-        state
-            .variants
-            .iter()
-            .filter_map(|it| device_time(it, state.elapsed))
-            .for_each(|line| screen.line(line));
+        device_time(state).into_iter().for_each(|line| screen.line(line));
+        list_variants(screen, state);
         for report in reports {
             screen.line(format!("Report: {}", printable(&report.to_string_lossy())));
         }
@@ -116,32 +117,35 @@ impl Summary {
     fn standing<'a>(
         &'a self,
         state: &'a RunState,
-    ) -> impl Iterator<Item = (&'a Failure, &'a str, Outcome)> {
+    ) -> impl Iterator<Item = (&'a Failure, String, Outcome)> {
         self.failures.iter().filter_map(|failure| {
-            let case = state.variant(failure.variant)?.cases.get(failure.case.index())?;
-            Some((failure, &*case.case.id, case.outcome.filter(|outcome| outcome.is_bad())?))
+            let variant = state.variant(failure.variant)?;
+            let case = variant.cases.get(failure.case.index())?;
+            Some((
+                failure,
+                tag(variant) + &one_line(&case.case.id),
+                case.outcome.filter(|outcome| outcome.is_bad())?,
+            ))
         })
     }
 
     fn list_failures(&self, screen: &mut Screen, state: &RunState) {
-        let flaky = state.variants.iter().flat_map(VariantState::flaky).map(|case| {
-            let (label, failures) = (Style::new().yellow().apply_to("FLAKY"), case.failed_in.len());
-            format!(
-                "{label} {} - passed after {}",
-                one_line(&case.case.id),
-                text::count(failures, "failure")
-            )
-        });
+        let flaky =
+            state.variants.iter().flat_map(|it| it.flaky().map(move |case| (it, case))).map(
+                |(variant, case)| {
+                    let (label, failures) =
+                        (Style::new().yellow().apply_to("FLAKY"), case.failed_in.len());
+                    format!(
+                        "{label} {} - passed after {}",
+                        tag(variant) + &one_line(&case.case.id),
+                        text::count(failures, "failure")
+                    )
+                },
+            );
         list(screen, flaky);
         let failed = self.standing(state).map(|(failure, id, outcome)| {
             let alike = (failure.alike > 0).then(|| format!(" and {} more", failure.alike));
-            format!(
-                "{} {}{} - {}",
-                label(outcome),
-                one_line(id),
-                alike.unwrap_or_default(),
-                failure.message
-            )
+            format!("{} {}{} - {}", label(outcome), id, alike.unwrap_or_default(), failure.message)
         });
         list(screen, failed);
     }
@@ -172,12 +176,14 @@ impl Summary {
             variant.files.get(case.file?.index())?.path,
             node_id::split(&case.id).1
         );
+        let only = format!("name={}", variant.heading.name);
         let pytest_args = variant.settings.repeat_args.iter().map(String::as_str);
         let separator = (!variant.settings.repeat_args.is_empty()).then_some("--");
         let words = self
             .command
             .iter()
             .map(String::as_str)
+            .chain(["--only", &only].into_iter().filter(|_| !variant.heading.name.is_empty()))
             .chain([&*test])
             .chain(separator)
             .chain(pytest_args);
@@ -189,5 +195,20 @@ fn list(screen: &mut Screen, mut lines: impl Iterator<Item = String>) {
     lines.by_ref().take(MAX_LISTED).for_each(|line| screen.line(line));
     if let more @ 1.. = lines.count() {
         screen.line(format!("and {more} more"));
+    }
+}
+
+fn list_variants(screen: &mut Screen, state: &RunState) {
+    let names = state.variants.iter().map(|it| one_line(&it.heading.name));
+    let width = names.clone().map(|name| name.chars().count()).max().unwrap_or(0);
+    for (variant, name) in state.variants.iter().zip(names).filter(|(_, name)| !name.is_empty()) {
+        let verdict = variant.verdict();
+        let colour =
+            style(if verdict == Verdict::Passed { Outcome::Passed } else { Outcome::Failed });
+        let word = colour.apply_to(format!("{:11}", verdict.name().to_uppercase()));
+        screen.line(format!(
+            "{word} {name:width$}  {}",
+            counts(std::slice::from_ref(variant)).join(", ")
+        ));
     }
 }

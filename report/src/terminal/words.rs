@@ -24,6 +24,14 @@ pub fn one_line(text: &str) -> String {
     printable(text::first_line(text)).into_owned()
 }
 
+/// Goes before what is said about one variant of a matrix.
+pub fn tag(variant: &VariantState) -> String {
+    match &*variant.heading.name {
+        "" => String::new(),
+        name => format!("[{}] ", one_line(name)),
+    }
+}
+
 pub fn style(outcome: Outcome) -> Style {
     match outcome {
         Outcome::Failed | Outcome::Error => Style::new().red().bold(),
@@ -45,9 +53,11 @@ pub fn label(outcome: Outcome) -> String {
 }
 
 /// `1 failed`, `2 passed` and so on, in pytest's words and order.
-pub fn counts(state: &RunState) -> Vec<String> {
-    let deselected = state.variants.iter().map(|variant| variant.deselected).sum();
-    let of = |outcome| (state.count(outcome), style(outcome), outcome.name());
+pub fn counts(variants: &[VariantState]) -> Vec<String> {
+    let deselected = variants.iter().map(|variant| variant.deselected).sum();
+    let of = |outcome| {
+        (variants.iter().map(|it| it.count(outcome)).sum(), style(outcome), outcome.name())
+    };
     let parts = [
         of(Outcome::Failed),
         of(Outcome::Passed),
@@ -66,8 +76,8 @@ pub fn counts(state: &RunState) -> Vec<String> {
 }
 
 /// `Device time 4m16s: 71% tests, 9% imports, 8% start-up, 12% idle`.
-pub fn device_time(variant: &VariantState, now: Duration) -> Option<String> {
-    let spent = variant.device_time(now);
+pub fn device_time(state: &RunState) -> Option<String> {
+    let spent = state.device_time();
     let total = Duration::try_from_secs_f64(spent.total()).ok().filter(|_| spent.tests > 0.0)?;
     let parts = [
         (spent.tests, "tests"),
@@ -77,7 +87,11 @@ pub fn device_time(variant: &VariantState, now: Duration) -> Option<String> {
     ];
     let parts =
         parts.map(|(seconds, what)| format!("{:.0}% {what}", 100.0 * seconds / spent.total()));
-    let whose = if variant.kind == Some(DeviceKind::Cpu) { "CPU slot" } else { "Device" };
+    let whose = if state.variants.iter().all(|it| it.kind == Some(DeviceKind::Cpu)) {
+        "CPU slot"
+    } else {
+        "Device"
+    };
     Some(format!("{whose} time {}: {}", time(total), parts.join(", ")))
 }
 

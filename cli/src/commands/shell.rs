@@ -1,0 +1,21 @@
+use chipherd_client::Shell;
+use chipherd_model::Verdict;
+use chipherd_proto::Dialer;
+
+use crate::failure::Failure;
+use crate::flags::ShellFlags;
+
+/// Exits as the shell does.
+pub async fn execute(flags: ShellFlags) -> Result<Verdict, Failure> {
+    let dialer = match (&flags.coordinator, flags.socket) {
+        (Some(address), _) => flags.access.dialer(&flags.dial, address)?,
+        (None, Some(socket)) if socket.exists() => Dialer::Socket(socket),
+        (None, _) => return Err(Failure::broken("that run has ended, or is on another host")),
+    };
+    let shell = Shell { hold: flags.hold, command: flags.command, keeps_hold: flags.keep };
+    match shell.open(&dialer).await.map_err(Failure::broken)? {
+        Some(0) => Ok(Verdict::Passed),
+        Some(status) => Ok(Verdict::Exited(status)),
+        None => Err(Failure::broken("the hold has ended, or the connection to it")),
+    }
+}

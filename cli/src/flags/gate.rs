@@ -1,0 +1,48 @@
+use std::path::PathBuf;
+use std::time::Duration;
+
+use chipherd_proto::Address;
+use clap::builder::NonEmptyStringValueParser;
+use clap::{ArgGroup, Args};
+
+use super::access::{AccessFlags, DialFlags};
+use super::values::duration;
+
+pub const EXAMPLES: &str = "\
+Examples:
+  chipherd gate --coordinator pool:7070 --commit $SHA --require unit e2e --wait 6h
+  chipherd gate --coordinator pool:7070 --commit $SHA --record e2e pass
+  chipherd gate --json results/ --commit $SHA --require unit
+
+Exit 0 if all have passed, and 1 if one has failed or has no verdict.";
+
+#[derive(Args)]
+#[command(group(ArgGroup::new("source").args(["coordinator", "json"]).required(true)))]
+#[command(group(ArgGroup::new("task").args(["require", "record"]).required(true)))]
+pub struct GateFlags {
+    /// The commit, by its whole hash or any name that git knows here
+    #[arg(long, value_name = "SHA")]
+    pub commit: String,
+    /// The profiles and outside checks that must have passed
+    #[arg(long, value_name = "NAME", num_args = 1.., value_delimiter = ',', value_parser = NonEmptyStringValueParser::new())]
+    pub require: Vec<String>,
+    /// Report an outside check instead
+    #[arg(long, value_names = ["NAME", "pass|fail"], num_args = 2, action = clap::ArgAction::Set, value_parser = NonEmptyStringValueParser::new())]
+    pub record: Vec<String>,
+    /// Count only what has this `--key`, such as a pipeline's run ID
+    #[arg(long, value_name = "TEXT", value_parser = NonEmptyStringValueParser::new())]
+    pub key: Option<String>,
+    /// Wait this long at most for the answer to be known
+    #[arg(long, value_name = "DURATION", value_parser = duration, conflicts_with = "record")]
+    pub wait: Option<Duration>,
+    /// The pool that the runs were submitted to
+    #[arg(long, value_name = "ADDR")]
+    pub coordinator: Option<Address>,
+    /// Or files of `chipherd run --json`, and folders of them. `--record` writes one
+    #[arg(long, value_name = "PATH", num_args = 1..)]
+    pub json: Vec<PathBuf>,
+    #[command(flatten)]
+    pub access: AccessFlags,
+    #[command(flatten)]
+    pub dial: DialFlags,
+}

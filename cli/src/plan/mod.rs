@@ -1,0 +1,191 @@
+//! Lays the command line over `chipherd.toml`. Each variant ends as one command line, which the same
+//! parser reads as it reads the user's.
+
+mod given;
+mod keys;
+mod shortfall;
+mod show;
+mod spec;
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+
+use chipherd_client::config::{self, Choice, Config, Shape};
+use clap::error::{ContextKind, ErrorKind};
+use clap::{ArgMatches, FromArgMatches};
+
+pub use self::given::program;
+use self::keys::{Keys, OF_WHOLE_RUN, PATHS, PYTEST_ARGS, Setting, texts_of};
+use crate::failure::Failure;
+use crate::flags::{ConfigFlags, RunFlags};
+
+/// On the command line, these may have placeholders too.
+const TEMPLATES: [&str; 2] = ["junit", "image"];
+
+pub struct Plan {
+    /// There is at least one.
+    pub variants: Vec<Variant>,
+    pub config_path: Option<PathBuf>,
+    pub repeat_command: Vec<String>,
+    /// How it is less than its profile. Completes "the run ...".
+    shortfall: Option<String>,
+}
+
+pub struct Variant {
+    pub flags: RunFlags,
+    pub from_file: config::Variant,
+    settings: Vec<Setting>,
+}
+
+impl Plan {
+    /// Moves to the folder of the file, if there is one.
+    pub fn new(matches: &ArgMatches) -> Result<Self, Failure> {
+        let (keys, asked) =
+            (Keys::new(), ConfigFlags::from_arg_matches(matches).map_err(Failure::usage)?);
+        let mut given = given::read(&keys, matches);
+        let repeat_command = given::repeat_command(&keys, &given);
+        let folder = std::env::current_dir()
+            .map_err(|error| Failure::usage(format!("cannot tell the current folder: {error}")))?;
+        let config = if asked.no_config {
+            Config::default()
+        } else {
+            Config::find(&folder, &keys.all).map_err(Failure::usage)?
+        };
+        let root = config.path.as_deref().and_then(Path::parent).unwrap_or(&folder);
+        let below = folder.strip_prefix(root).ok().filter(|it| !it.as_os_str().is_empty());
+        if let Some(below) = below {
+            given::rebase(&keys, &mut given, below);
+            std::env::set_current_dir(root).map_err(Failure::usage)?;
+            tracing::info!("running in {}, where {} is", root.display(), config::FILE_NAME);
+        }
+
+        let has_templates = config.path.is_some() || !asked.set.is_empty();
+        let templates = TEMPLATES.iter().flat_map(|key| texts_of(&given, key)).collect();
+        let choice = Choice { profile: asked.profile, only: asked.only, set: asked.set, templates };
+        let all = config
+            .variants(&choice, &keys.all, &|key, value| keys.takes(key, value))
+            .map_err(Failure::usage)?;
+        let (mut variants, mut shortfall) = (Vec::new(), all.narrowing);
+        for from_file in all.chosen {
+            let mut given = given.clone();
+            if has_templates {
+                fill(&keys, &mut given, &from_file)?;
+            }
+            // As pytest does, where nobody says otherwise.
+            let has_paths = given.iter().any(|it| {
+                it.key == PATHS || (it.key == PYTEST_ARGS && it.texts().any(|it| names_a_path(&it)))
+            }) || [PATHS, "workdir"]
+                .iter()
+                .any(|key| from_file.settings.contains_key(*key));
+            given.extend(
+                below
+                    .filter(|_| !has_paths)
+                    .map(|it| Setting { key: PATHS.into(), values: vec![(it.into(), None)] }),
+            );
+            let (settings, overruled) = merge(&keys, &from_file, &given);
+            shortfall =
+                shortfall.or_else(|| shortfall::find(&given, &from_file, &overruled, &all.varying));
+            let flags =
+                keys.parse(&settings).map_err(|error| explain(&error, &settings, &config))?;
+            variants.push(Variant { flags, from_file, settings });
+        }
+        check_whole_run(&variants, &config)?;
+        Ok(Self { variants, config_path: config.path, repeat_command, shortfall })
+    }
+
+    /// For what is the same in all variants.
+    pub fn flags(&self) -> &RunFlags {
+        &self.variants[0].flags
+    }
+}
+
+fn names_a_path(arg: &str) -> bool {
+    !arg.starts_with('-') && Path::new(arg.split("::").next().unwrap_or(arg)).exists()
+}
+
+fn fill(keys: &Keys, given: &mut [Setting], variant: &config::Variant) -> Result<(), Failure> {
+    for Setting { key, values } in given.iter_mut().filter(|it| TEMPLATES.contains(&&*it.key)) {
+        for (value, _) in values {
+            if let Some((key, text)) = keys.get(key).zip(value.to_str()) {
+                let filled = variant.names.fill_for(key, text);
+                *value =
+                    filled.map_err(|why| Failure::usage(format!("--{}: {why}", key.name)))?.into();
+            }
+        }
+    }
+    Ok(())
+}
+
+/// Flags win: they replace a key or an entry of a table, and rule out the keys that they conflict
+/// with. Only pytest's arguments and secrets add up. Also returns the keys that lost.
+fn merge(keys: &Keys, variant: &config::Variant, given: &[Setting]) -> (Vec<Setting>, Vec<String>) {
+    let (mut settings, mut overruled) = (Vec::new(), Vec::new());
+    for (key, items) in &variant.settings {
+        let (flags, is_table) =
+            (texts_of(given, key), keys.get(key).is_some_and(|it| it.shape == Shape::Table));
+        let is_ruled_out = given.iter().any(|flag| keys.conflict(&flag.key, key));
+        let stays = |item: &&config::Item| match is_table {
+            _ if is_ruled_out => false,
+            true => flags.iter().all(|flag| flag.split('=').next() != Some(item.name())),
+            false => flags.is_empty() || [PYTEST_ARGS, "secrets"].contains(&&**key),
+        };
+        let has_lost = items.iter().any(|item| !stays(&item) && !flags.contains(&item.text));
+        overruled.extend(has_lost.then(|| key.clone()));
+        let values = items.iter().filter(stays).map(|it| (as_value(key, &it.text), Some(it.line)));
+        settings.push(Setting { key: key.clone(), values: values.collect() });
+    }
+    settings.extend_from_slice(given);
+    (settings, overruled)
+}
+
+/// A path of the file's is never a flag.
+fn as_value(key: &str, text: &str) -> OsString {
+    if key == PATHS && text.starts_with('-') { format!("./{text}").into() } else { text.into() }
+}
+
+/// The parser's words, with the line of the file if the flag that it names is from there.
+fn explain(error: &clap::Error, settings: &[Setting], config: &Config) -> Failure {
+    let named = [ContextKind::InvalidArg, ContextKind::PriorArg]
+        .map(|kind| error.get(kind).map(ToString::to_string).unwrap_or_default());
+    let wrong = error.get(ContextKind::InvalidValue).map(ToString::to_string);
+    let is_named = |it: &&Setting| {
+        named
+            .iter()
+            .flat_map(|it| it.split([' ', ',']))
+            .any(|word| word.strip_prefix("--") == Some(&it.key))
+    };
+    let values = settings.iter().filter(is_named).flat_map(|it| &it.values);
+    let line = values
+        .filter(|(value, _)| wrong.as_ref().is_none_or(|it| **it == *value))
+        .find_map(|(_, line)| *line);
+    let text = chipherd_model::placeholder::show(&error.to_string());
+    let lines = text
+        .lines()
+        .take_while(|it| !it.starts_with("Usage:") && !it.starts_with("For more"))
+        .filter(|it| !it.is_empty());
+    let text = chipherd_model::text::join(lines, "\n");
+    let text = text.trim_start_matches("error: ");
+    match line.is_some() || error.kind() == ErrorKind::MissingRequiredArgument {
+        true => Failure::usage(config.error(line, text)),
+        false => Failure::usage(text),
+    }
+}
+
+fn check_whole_run(variants: &[Variant], config: &Config) -> Result<(), Failure> {
+    for (key, pair) in
+        OF_WHOLE_RUN.iter().flat_map(|key| variants.windows(2).map(move |pair| (key, pair)))
+    {
+        if texts_of(&pair[0].settings, key) != texts_of(&pair[1].settings, key) {
+            let line = pair
+                .iter()
+                .rev()
+                .find_map(|it| it.from_file.settings.get(*key)?.first())
+                .map(|item| item.line);
+            return Err(Failure::usage(config.error(
+                line,
+                format!("`{key}` is for the whole run, and cannot differ between its variants"),
+            )));
+        }
+    }
+    Ok(())
+}

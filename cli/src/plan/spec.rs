@@ -1,0 +1,131 @@
+//! From a plan to what is submitted.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+
+use chipherd_client::{
+    Request, TreeRequest, commit, files_to_install, matches_something, project_name,
+};
+use chipherd_model::{Policy, PytestSpec, RunSpec, Subject, VariantSpec, Waits};
+use chipherd_worker::DeviceOptions;
+
+use super::{Plan, Variant};
+use crate::failure::Failure;
+use crate::flags::RunFlags;
+
+impl Plan {
+    pub fn spec(&self, subject: Option<&Subject>) -> Result<RunSpec, Failure> {
+        let flags = self.flags();
+        let secrets: Vec<_> =
+            self.variants.iter().flat_map(|it| it.flags.setup.secrets.clone()).collect();
+        let variants = self.variants.iter().map(|it| self.request(it).into_spec(&secrets));
+        let Waits { min_workers, worker_wait, run_timeout } = waits(flags);
+        self.warn_of_idle_rules();
+        Ok(RunSpec {
+            variants: variants.collect::<Result<_, _>>().map_err(Failure::usage)?,
+            min_workers,
+            worker_wait,
+            run_timeout,
+            priority: flags.hosts.priority,
+            group: flags.hosts.group.clone(),
+            project: flags.hosts.coordinator.as_ref().map(|_| project_name()).unwrap_or_default(),
+            submitter: crate::commands::submitter(),
+            subject: subject.filter(|it| !it.name.is_empty()).cloned(),
+        })
+    }
+
+    fn request(&self, Variant { flags, from_file, .. }: &Variant) -> Request {
+        let container = flags.image.container();
+        let pytest = PytestSpec {
+            python: flags.python.clone(),
+            args: flags.pytest_args.clone(),
+            collect: flags.collect_mode(),
+            backend: flags.expected_backend(),
+            limits: flags.faults.limits(),
+            compile_cache: flags.compile_cache(),
+            workdir: flags.image.workdir.clone(),
+            install: flags.setup.install(&from_file.name, container.is_some()),
+            container,
+            secrets: flags.setup.secrets.clone(),
+            hold: flags.setup.hold(),
+            usual_need: flags.usual_need(),
+            markers: from_file.markers.clone(),
+            rules: from_file.rules.clone(),
+            ..PytestSpec::default()
+        };
+        let variant = VariantSpec {
+            name: from_file.name.clone(),
+            profile: flags.config.profile.clone().unwrap_or_default(),
+            cell: from_file.cell.clone(),
+            kind: flags.devices.kind(),
+            policy: Policy { must_run_a_test: self.config_path.is_some(), ..flags.faults.policy() },
+            labels: flags.hosts.labels.clone(),
+            waits: Some(waits(flags)).filter(|own| *own != waits(self.flags())),
+            ..VariantSpec::default()
+        };
+        Request { variant, pytest, paths: flags.paths.clone(), env: flags.env.clone() }
+    }
+
+    fn warn_of_idle_rules(&self) {
+        let here = self.variants.iter().filter(|it| it.flags.image.workdir.is_none());
+        let globs: BTreeSet<_> =
+            here.flat_map(|it| &it.from_file.rules).map(|rule| &rule.paths).collect();
+        for paths in globs.into_iter().filter(|paths| !matches_something(paths)) {
+            tracing::warn!("the rule for {} matches no file", paths.join(" "));
+        }
+    }
+
+    /// git is only asked if the answer goes somewhere.
+    pub fn subject(&self) -> Result<Option<Subject>, Failure> {
+        let RunFlags { config, json, .. } = self.flags();
+        if config.profile.is_none() && json.is_none() {
+            return Ok(None);
+        }
+        let claimed =
+            config.commit.as_deref().map(commit::resolve).transpose().map_err(Failure::usage)?;
+        Ok(commit::of_tree(claimed, self.config_path.as_deref()).map(|(commit, difference)| {
+            Subject {
+                name: config.profile.clone().unwrap_or_default(),
+                commit,
+                key: config.key.clone().filter(|key| !key.is_empty()),
+                not_counted: self
+                    .shortfall
+                    .clone()
+                    .or(difference)
+                    .map(|why| why[..why.floor_char_boundary(200)].to_owned()),
+            }
+        }))
+    }
+
+    /// With what every variant sends and fetches.
+    pub fn tree(&self, spec: &RunSpec, state_dir: &Path) -> Option<TreeRequest> {
+        let mut tree = self.flags().hosts.tree(state_dir)?;
+        for hosts in self.variants.iter().skip(1).map(|it| &it.flags.hosts) {
+            tree.send.extend_from_slice(&hosts.send);
+            tree.artifacts.extend_from_slice(&hosts.artifacts);
+        }
+        tree.send.extend(
+            spec.variants.iter().flat_map(|it| &it.pytest.install).flat_map(files_to_install),
+        );
+        for globs in [&mut tree.send, &mut tree.artifacts] {
+            globs.sort();
+            globs.dedup();
+        }
+        Some(tree)
+    }
+
+    /// Where variants want different kinds, this host offers what it has.
+    pub fn device_options(&self) -> DeviceOptions {
+        let options = self.flags().devices.options();
+        let is_shared = self.variants.iter().all(|it| it.flags.devices.kind() == options.kind);
+        DeviceOptions { kind: options.kind.filter(|_| is_shared), ..options }
+    }
+}
+
+fn waits(flags: &RunFlags) -> Waits {
+    Waits {
+        min_workers: flags.hosts.min_workers,
+        worker_wait: flags.hosts.worker_wait,
+        run_timeout: flags.faults.run_timeout(),
+    }
+}

@@ -1,0 +1,63 @@
+//! Takes a run's secrets from the client's environment, and keeps them out of its spec.
+
+use std::collections::BTreeSet;
+
+use chipherd_model::{PytestSpec, RunSpec, Secrets, placeholder, text};
+use chipherd_proto::TOKEN_VARIABLES;
+
+/// A shorter one may well stand in an argument by chance.
+const LEAST_TELLING: usize = 8;
+const MAX_BYTES: usize = 100_000;
+
+#[derive(Debug, thiserror::Error)]
+pub enum SecretError {
+    #[error("the run needs the secret {0}, which is not set here, or is empty or not UTF-8")]
+    Missing(String),
+    #[error(
+        "{0} is chipherd's own, and never reaches tests. Give them its value under another name."
+    )]
+    Token(String),
+    #[error("the secrets have more than {MAX_BYTES} bytes together, which is the limit")]
+    TooLarge,
+    #[error(
+        "the secret {0} is in an argument or a plain variable, and would be on a command line or a \
+         disk. Have the tests read the variable; in `env`, write ${{{0}}}."
+    )]
+    Exposed(String),
+}
+
+pub fn gather(spec: &RunSpec) -> Result<Secrets, SecretError> {
+    let specs = || spec.variants.iter().map(|variant| &*variant.pytest);
+    let names: BTreeSet<_> = specs().flat_map(|it| &it.secrets).collect();
+    if let Some(name) = names.iter().find(|name| TOKEN_VARIABLES.contains(&name.as_str())) {
+        return Err(SecretError::Token(name.to_string()));
+    }
+    let value = |name: &str| std::env::var(name).ok().filter(|it| !it.trim().is_empty());
+    let missing: Vec<_> = names.iter().filter(|name| value(name).is_none()).collect();
+    if !missing.is_empty() {
+        return Err(SecretError::Missing(text::join(missing, " and ")));
+    }
+    let secrets: Vec<_> =
+        names.into_iter().filter_map(|name| Some((name.clone(), value(name)?))).collect();
+    if secrets.iter().map(|(_, value)| value.len()).sum::<usize>() > MAX_BYTES {
+        return Err(SecretError::TooLarge);
+    }
+    match secrets.iter().find(|(name, value)| specs().any(|it| exposes(it, name, value.trim()))) {
+        Some((name, _)) => Err(SecretError::Exposed(name.clone())),
+        None => Ok(Secrets(secrets)),
+    }
+}
+
+fn exposes(spec: &PytestSpec, name: &str, value: &str) -> bool {
+    let container =
+        spec.container.iter().flat_map(|it| it.args.iter().chain(&it.volumes).chain([&it.image]));
+    let install = spec
+        .install
+        .iter()
+        .flat_map(|it| [&it.args, &it.setup, &it.wheels, &it.requirements])
+        .flatten();
+    let arguments = || spec.args.iter().chain(container.clone()).chain(install.clone());
+    let mut texts = arguments().chain(spec.env.iter().map(|(_, value)| value));
+    arguments().any(|it| placeholder::variables(it).any(|it| it == name))
+        || (value.len() >= LEAST_TELLING && texts.any(|it| it.contains(value)))
+}

@@ -1,0 +1,103 @@
+//! This terminal, joined to a shell on a held lease.
+
+use std::io::{self, IsTerminal, Read, Write};
+use std::time::Duration;
+
+use chipherd_proto::v1::shell_frame::Kind;
+use chipherd_proto::v1::shells_client::ShellsClient;
+use chipherd_proto::{CallError, Dialer, v1};
+use rustix::termios::{self, OptionalActions, Termios};
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::mpsc;
+use tokio_stream::wrappers::ReceiverStream;
+use tonic::Status;
+
+const PATIENCE: Duration = Duration::from_secs(3);
+const END_OF_INPUT: u8 = 4;
+
+pub struct Shell {
+    pub hold: u64,
+    pub command: Vec<String>,
+    pub keeps_hold: bool,
+}
+
+/// While it lives, every key goes to the other side, Ctrl-C too.
+struct RawTerminal(Termios);
+
+impl RawTerminal {
+    fn enter() -> Option<Self> {
+        let before = termios::tcgetattr(io::stdin()).ok()?;
+        let mut raw = before.clone();
+        raw.make_raw();
+        termios::tcsetattr(io::stdin(), OptionalActions::Drain, &raw).ok().map(|()| Self(before))
+    }
+}
+
+impl Drop for RawTerminal {
+    fn drop(&mut self) {
+        let _ = termios::tcsetattr(io::stdin(), OptionalActions::Drain, &self.0);
+    }
+}
+
+fn size() -> v1::TerminalSize {
+    let size = termios::tcgetwinsize(io::stdout()).ok().filter(|it| it.ws_row > 0);
+    let (rows, columns) = size.map_or((24, 80), |it| (it.ws_row.into(), it.ws_col.into()));
+    v1::TerminalSize { rows, columns }
+}
+
+fn frame(kind: Kind) -> v1::ShellFrame {
+    v1::ShellFrame { kind: Some(kind) }
+}
+
+impl Shell {
+    /// Returns the shell's exit status, or `None` if the hold or the connection ended under it.
+    pub async fn open(&self, dialer: &Dialer) -> Result<Option<u8>, CallError> {
+        let request = &v1::ShellRequest {
+            command: self.command.clone(),
+            term: std::env::var("TERM")
+                .ok()
+                .filter(|_| io::stdout().is_terminal())
+                .unwrap_or("dumb".into()),
+            size: Some(size()),
+            keeps_hold: self.keeps_hold,
+        };
+        let open = |connection| async move {
+            let (sink, frames) = mpsc::channel(8);
+            for kind in [Kind::Hold(self.hold), Kind::Request(request.clone())] {
+                let _ = sink.send(frame(kind)).await;
+            }
+            Ok::<_, Status>((
+                sink,
+                ShellsClient::new(connection).open(ReceiverStream::new(frames)).await?,
+            ))
+        };
+        let (sink, response) = dialer.call(PATIENCE, open).await?;
+        let (mut frames, _raw) = (response.into_inner(), RawTerminal::enter());
+        let (keys, mut resizes) = (sink.downgrade(), signal(SignalKind::window_change()).ok());
+        std::thread::spawn(move || send_keys(&keys));
+        loop {
+            tokio::select! {
+                Some(()) = async { resizes.as_mut()?.recv().await } => drop(sink.try_send(frame(Kind::Size(size())))),
+                next = frames.message() => match next.ok().flatten().map(|it| it.kind) {
+                    Some(Some(Kind::Data(data))) => drop(io::stdout().write_all(&data).and_then(|()| io::stdout().flush())),
+                    Some(Some(Kind::Exit(status))) => return Ok(Some(status as u8)),
+                    Some(_) => {}
+                    None => return Ok(None),
+                },
+            }
+        }
+    }
+}
+
+fn send_keys(sink: &mpsc::WeakSender<v1::ShellFrame>) -> Option<()> {
+    let (mut keys, send) =
+        ([0; 4096], |data: Vec<u8>| sink.upgrade()?.blocking_send(frame(Kind::Data(data))).ok());
+    while let Ok(count @ 1..) = io::stdin().read(&mut keys) {
+        send(keys[..count].into())?;
+    }
+    // A shell that is busy, or switching modes, may lose one.
+    while send(vec![END_OF_INPUT]).is_some() {
+        std::thread::sleep(Duration::from_millis(500));
+    }
+    None
+}

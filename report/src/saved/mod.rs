@@ -1,0 +1,112 @@
+//! A whole run as JSON. `docs/json.md` describes it, and fields are only ever added.
+//!
+//! The list of tests is a parameter, so that it can be written as a stream and skipped in reading.
+
+mod read;
+mod write;
+
+use std::collections::BTreeMap;
+
+use chipherd_model::{Detail, Outcome};
+use serde::{Deserialize, Serialize};
+
+pub use self::read::{ReadError, evidence};
+pub use self::write::{record_check, write};
+
+const VERSION: u32 = 1;
+
+#[derive(Serialize, Deserialize)]
+pub struct Run<Tests = Vec<Test>> {
+    pub version: u32,
+    pub chipherd: String,
+    pub id: u64,
+    pub started: String,
+    pub seconds: f64,
+    pub profile: Option<String>,
+    /// In place of a profile, in what `gate --record` writes.
+    pub check: Option<String>,
+    pub commit: Option<String>,
+    pub key: Option<String>,
+    pub not_counted: Option<String>,
+    pub verdict: String,
+    pub exit_code: u8,
+    pub variants: Vec<Variant<Tests>>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Variant<Tests = Vec<Test>> {
+    pub name: String,
+    pub cell: BTreeMap<String, String>,
+    pub verdict: String,
+    pub exit_code: u8,
+    pub stopped: Option<String>,
+    pub kind: Option<String>,
+    pub image: Option<Image>,
+    pub counts: BTreeMap<String, usize>,
+    pub workers: Vec<Worker>,
+    pub quarantined: Vec<Quarantine>,
+    pub processes: Vec<Process>,
+    pub tests: Tests,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Image {
+    pub name: String,
+    pub digest: String,
+    pub id: String,
+    pub reference: Option<String>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Worker {
+    pub name: String,
+    pub devices: usize,
+    pub model: Option<String>,
+    pub versions: BTreeMap<String, String>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Quarantine {
+    pub worker: String,
+    pub device: u32,
+    pub why: String,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Process {
+    pub id: u32,
+    pub worker: String,
+    pub devices: Vec<u32>,
+    pub start: f64,
+    pub ready: f64,
+    pub end: f64,
+    pub imports: Vec<Import>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Import {
+    pub file: String,
+    pub start: f64,
+    pub seconds: f64,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Test {
+    pub id: String,
+    pub kind: String,
+    pub file: Option<String>,
+    pub outcome: Option<Outcome>,
+    pub flaky: bool,
+    pub attempts: Vec<Attempt>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Attempt {
+    pub outcome: Outcome,
+    pub process: Option<u32>,
+    pub worker: Option<String>,
+    pub devices: Vec<u32>,
+    pub start: f64,
+    pub seconds: f64,
+    pub detail: Option<Detail>,
+}

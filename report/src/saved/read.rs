@@ -1,0 +1,66 @@
+use std::fs::File;
+use std::io::{BufRead, BufReader};
+use std::path::{Path, PathBuf};
+
+use chipherd_model::{Evidence, RunId, Subject};
+use serde::Deserialize;
+use serde::de::{DeserializeOwned, IgnoredAny};
+
+use super::{Run, VERSION};
+
+#[derive(Debug, thiserror::Error)]
+#[error("cannot read {}: {why}", path.display())]
+pub struct ReadError {
+    path: PathBuf,
+    why: String,
+}
+
+#[derive(Deserialize)]
+struct Versioned {
+    version: u32,
+}
+
+fn parse<T: DeserializeOwned>(path: &Path) -> Result<T, String> {
+    let mut file = BufReader::new(File::open(path).map_err(|error| error.to_string())?);
+    match file.fill_buf().map_err(|error| error.to_string())? {
+        [0xef, 0xbb, 0xbf, ..] => file.consume(3),
+        [0xff, 0xfe, ..] | [0xfe, 0xff, ..] => {
+            return Err("it is UTF-16, and JSON must be UTF-8".into());
+        }
+        _ => {}
+    }
+    serde_json::from_reader(file)
+        .map_err(|error| format!("it is not all of what `chipherd run --json` writes: {error}"))
+}
+
+impl<Tests: DeserializeOwned> Run<Tests> {
+    pub fn read(path: &Path) -> Result<Self, ReadError> {
+        let run = parse::<Self>(path);
+        let version = run
+            .as_ref()
+            .map(|run| run.version)
+            .or_else(|_| parse(path).map(|it: Versioned| it.version));
+        let run = match version {
+            Ok(newer) if newer > VERSION => {
+                Err(format!("it has version {newer}, from a later chipherd. Upgrade."))
+            }
+            _ => run,
+        };
+        run.map_err(|why| ReadError { path: path.into(), why })
+    }
+}
+
+/// `None` for a run of no profile or no commit.
+pub fn evidence(path: &Path) -> Result<Option<Evidence>, ReadError> {
+    let Run { id, profile, check, commit, key, not_counted, exit_code, variants, .. } =
+        Run::<IgnoredAny>::read(path)?;
+    let failed = variants.into_iter().filter(|it| it.exit_code != 0).map(|it| it.name);
+    let is_outside = check.is_some();
+    Ok(check.or(profile).zip(commit).map(|(name, commit)| Evidence {
+        id: RunId(id),
+        subject: Subject { name, commit, key, not_counted },
+        is_outside,
+        exit_code: Some(exit_code),
+        failed_variants: failed.collect(),
+    }))
+}

@@ -1,0 +1,201 @@
+use std::collections::HashSet;
+use std::io::{self, Write};
+use std::path::Path;
+use std::time::{Duration, SystemTime};
+
+use chipherd_model::{
+    CaseId, CaseKind, Detail, FileId, Outcome, ProcessId, RunId, RunState, Subject, VariantId,
+    VariantState, Verdict, WorkerId,
+};
+use serde::ser::{Error, SerializeSeq};
+use serde::{Serialize, Serializer};
+
+use super::{Attempt, Image, Import, Process, Quarantine, Run, Test, VERSION, Variant, Worker};
+use crate::destination::{Destination, WriteError};
+use crate::record::{Kept, Record};
+
+/// One variant, which serialises as its tests.
+#[derive(Clone, Copy)]
+struct Source<'a> {
+    id: VariantId,
+    variant: &'a VariantState,
+    record: &'a Record,
+}
+
+pub fn write(
+    id: RunId,
+    subject: Option<&Subject>,
+    verdict: Verdict,
+    state: &RunState,
+    record: &Record,
+    out: &mut dyn Write,
+) -> io::Result<()> {
+    let sources = (0..).map(VariantId).zip(&state.variants).map(|(id, variant)| Source {
+        id,
+        variant,
+        record,
+    });
+    let run = Run {
+        seconds: seconds(state.elapsed),
+        profile: state
+            .variants
+            .first()
+            .map(|it| it.heading.profile.clone())
+            .filter(|it| !it.is_empty()),
+        variants: sources.map(|source| source.variant(state.elapsed)).collect(),
+        ..head(id, subject, verdict)
+    };
+    serde_json::to_writer(&mut *out, &run)?;
+    out.write_all(b"\n")
+}
+
+pub fn record_check(path: &Path, subject: &Subject, has_passed: bool) -> Result<(), WriteError> {
+    let verdict = if has_passed { Verdict::Passed } else { Verdict::Failed };
+    let run: Run = Run {
+        check: Some(subject.name.clone()),
+        ..head(RunId::at(SystemTime::now()), Some(subject), verdict)
+    };
+    Destination::at(path).write(|out| Ok(serde_json::to_writer_pretty(out, &run)?))
+}
+
+fn head<Tests>(id: RunId, subject: Option<&Subject>, verdict: Verdict) -> Run<Tests> {
+    Run {
+        version: VERSION,
+        chipherd: env!("CARGO_PKG_VERSION").into(),
+        id: id.0,
+        started: humantime::format_rfc3339_millis(id.submitted()).to_string(),
+        seconds: 0.0,
+        profile: None,
+        check: None,
+        commit: subject.map(|it| it.commit.clone()),
+        key: subject.and_then(|it| it.key.clone()),
+        not_counted: subject.and_then(|it| it.not_counted.clone()),
+        verdict: verdict.name().into(),
+        exit_code: verdict.exit_code(),
+        variants: Vec::new(),
+    }
+}
+
+fn seconds(time: Duration) -> f64 {
+    time.as_micros() as f64 / 1e6
+}
+
+impl Source<'_> {
+    fn variant(self, end: Duration) -> Variant<Self> {
+        let Self { variant, .. } = self;
+        let outcomes = Outcome::ALL.map(|it| (it.name(), variant.count(it)));
+        let others = [
+            ("deselected", variant.deselected),
+            ("flaky", variant.flaky().count()),
+            ("missing", variant.missing_results()),
+        ];
+        let workers = variant.workers.values().map(|it| Worker {
+            name: it.offer.name.clone(),
+            devices: it.offer.devices.len(),
+            model: it.offer.devices.first().map(|device| device.model.clone()),
+            versions: it.versions.iter().cloned().collect(),
+        });
+        let quarantined = variant.quarantines.iter().map(|it| Quarantine {
+            worker: self.name_of(it.worker),
+            device: it.device,
+            why: it.why.clone(),
+        });
+        Variant {
+            name: variant.heading.name.clone(),
+            cell: variant.heading.cell.iter().cloned().collect(),
+            verdict: variant.verdict().name().into(),
+            exit_code: variant.verdict().exit_code(),
+            stopped: variant.stop.as_ref().map(|stop| stop.message.clone()),
+            kind: variant.kind.map(|kind| kind.to_string()),
+            image: variant.image.as_ref().map(|it| Image {
+                name: it.name.clone(),
+                digest: it.digest().into(),
+                id: it.id.clone(),
+                reference: it.reference.clone(),
+            }),
+            counts: outcomes
+                .into_iter()
+                .chain(others)
+                .map(|(name, count)| (name.into(), count))
+                .collect(),
+            workers: workers.collect(),
+            quarantined: quarantined.collect(),
+            processes: variant.processes.keys().filter_map(|id| self.process(*id, end)).collect(),
+            tests: self,
+        }
+    }
+
+    fn name_of(self, worker: WorkerId) -> String {
+        self.variant.workers.get(&worker).map(|it| it.offer.name.clone()).unwrap_or_default()
+    }
+
+    fn path_of(self, file: FileId) -> Option<String> {
+        self.variant.files.get(file.index()).map(|it| it.path.to_string())
+    }
+
+    fn place(self, process: ProcessId) -> Option<(String, Vec<u32>)> {
+        self.variant
+            .grant(process)
+            .first()
+            .map(|it| (self.name_of(it.worker), it.lease.devices.clone()))
+    }
+
+    fn process(self, id: ProcessId, run_end: Duration) -> Option<Process> {
+        let (life, (worker, devices)) = (self.record.life(self.id, id)?, self.place(id)?);
+        let imports = life.imports.iter().map(|(file, time)| Import {
+            file: self.path_of(*file).unwrap_or_default(),
+            start: seconds(time.start),
+            seconds: seconds(time.end.saturating_sub(time.start)),
+        });
+        let [start, ready, end] =
+            [Some(life.start), life.ready, life.end].map(|it| seconds(it.unwrap_or(run_end)));
+        Some(Process { id: id.0, worker, devices, start, ready, end, imports: imports.collect() })
+    }
+
+    fn test(self, id: CaseId, flaky: bool) -> io::Result<Test> {
+        let state = &self.variant.cases[id.index()];
+        let kind = match state.case.kind {
+            CaseKind::Test => "test",
+            CaseKind::Collector => "collector",
+            CaseKind::Fault => "fault",
+        };
+        Ok(Test {
+            id: state.case.id.to_string(),
+            kind: kind.into(),
+            file: state.case.file.and_then(|file| self.path_of(file)),
+            outcome: state.outcome,
+            flaky,
+            attempts: self
+                .record
+                .attempts(self.id, id)
+                .iter()
+                .map(|it| self.attempt(it))
+                .collect::<Result<_, _>>()?,
+        })
+    }
+
+    fn attempt(self, kept: &Kept) -> io::Result<Attempt> {
+        let (worker, devices) = kept.process.and_then(|it| self.place(it)).unzip();
+        Ok(Attempt {
+            outcome: kept.outcome,
+            process: kept.process.map(|it| it.0),
+            worker,
+            devices: devices.unwrap_or_default(),
+            start: seconds(kept.start),
+            seconds: seconds(kept.duration),
+            detail: Some(self.record.detail(kept)?).filter(|it| *it != Detail::default()),
+        })
+    }
+}
+
+impl Serialize for Source<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let flaky: HashSet<_> = self.variant.flaky().map(std::ptr::from_ref).collect();
+        let mut tests = serializer.serialize_seq(None)?;
+        for id in self.variant.cases_in_order() {
+            let is_flaky = flaky.contains(&std::ptr::from_ref(&self.variant.cases[id.index()]));
+            tests.serialize_element(&self.test(id, is_flaky).map_err(S::Error::custom)?)?;
+        }
+        tests.end()
+    }
+}
