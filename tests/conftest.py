@@ -1,11 +1,15 @@
 import os
+import shutil
 import sys
+import tempfile
+from pathlib import Path
 
 import pytest
 
 pytest.register_assert_rewrite("support")
 
-from support.pool import Pool  # noqa: E402
+from support.images import PYTHON, Podman  # noqa: E402
+from support.pool import Pool, require  # noqa: E402
 from support.project import REPOSITORY, Project  # noqa: E402
 
 
@@ -30,3 +34,21 @@ def each_pytest(request, project):
 def pool(project):
     """Its coordinator has not been started."""
     return Pool(project)
+
+
+@pytest.fixture(scope="session")
+def podman_store():
+    is_there = all(map(shutil.which, ("podman", "runc", PYTHON)))
+    require(is_there and os.geteuid() == 0, "root, podman, runc and the system's python3")
+    # podman refuses a long path.
+    podman = Podman(Path(tempfile.mkdtemp(dir="/tmp")))
+    yield podman
+    podman.close()
+
+
+@pytest.fixture
+def podman(podman_store, project):
+    """The project's commands use it, and its interpreter is the one in the images."""
+    project.env |= podman_store.env
+    project.python = "python3"
+    return podman_store

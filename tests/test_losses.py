@@ -178,7 +178,7 @@ def test_a_full_disk_under_everything(project):
         "test_a.py",
         """
         @pytest.mark.parametrize("n", range(20))
-        def test_a(n): print("x" * 30_000); assert False
+        def test_a(n): print("<" * 30_000); assert False
     """,
     )
     run = project.run(preexec_fn=limit_file_size, stdout=subprocess.DEVNULL, restore_signals=False)

@@ -21,6 +21,15 @@ def git(project, *args):
     subprocess.run(["git", *identity, *args], cwd=project.root, check=True, capture_output=True)
 
 
+def commit(project):
+    project.write(".gitignore", "__pycache__/\n.pytest_cache/\ndist/\n")
+    for args in (["init"], ["add", "--all"], ["commit", "--allow-empty", "--message=Change"]):
+        git(project, *args)
+    return subprocess.check_output(
+        ["git", "rev-parse", "HEAD"], cwd=project.root, text=True
+    ).strip()
+
+
 class Pool:
     def __init__(self, project):
         self.project, self.address = project, unused_address()

@@ -28,6 +28,7 @@ NOT_INHERITED = (
     "NO_COLOR",
     "FORCE_COLOR",
     "PYTHON",
+    "GITHUB_",
 )
 
 Event = namedtuple("Event", "name value pid worker")
@@ -93,6 +94,7 @@ class Project:
             "WITNESS_FOLDER": str(scratch),
             "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",
             "TPU_SKIP_MDS_QUERY": "1",
+            "PIP_NO_INDEX": "1",
         }
         self.configure("")
         shutil.copy(Path(__file__).with_name("witness.py"), self.root)
@@ -121,8 +123,8 @@ class Project:
         self.commands.append(Command(argv, log, junit, **options))
         return self.commands[-1]
 
-    def chipherd(self, *args, **options):
-        return self.spawn(CHIPHERD, *args, **options)
+    def chipherd(self, *args, wrapper=(), **options):
+        return self.spawn(*wrapper, CHIPHERD, *args, **options)
 
     def start(self, *args, devices=2, **options):
         junit = self.scratch / f"{len(self.commands)}.xml"
@@ -151,7 +153,8 @@ class Project:
         return ours
 
     def worker(self, address, name, *flags, devices=2, **options):
-        flags = ["--coordinator", address, "--name", name, "--simulate", devices, *flags]
+        flags = ["--coordinator", address, "--name", name, *flags]
+        flags += ["--simulate", devices] if devices else []
         return self.chipherd("worker", *flags, cwd=self.scratch, **options)
 
     def start_on_workers(self, address, count, *args, **options):

@@ -1,0 +1,162 @@
+"""Test processes in containers, under real podman."""
+
+import json
+import signal
+import subprocess
+
+import pytest
+from support.hardware import gpu_flags, tpu_flags
+from support.images import with_fake_cdi, with_real_nodes
+from support.project import wait_until
+from support.wheels import write_wheel
+
+
+def in_image(project, name):
+    shared = f"--volumes={project.scratch}:{project.scratch}"
+    return [f"--image=registry.example/{name}", shared, "--env=WITNESS_FOLDER"]
+
+
+def test_a_container_has_the_images_variables_and_what_was_asked_for(project, podman):
+    podman.publish("plain:1", variables=["OWN=image", "PYTHONPATH=/of/image"])
+    write_wheel(project.root / "dist", "lib", "built")
+    project.write("data/set", "rows")
+    project.write(
+        "chipherd.toml",
+        """
+        [run]
+        image = "registry.example/plain:1"
+        volumes = ["./data:/data:ro"]
+        shm-size = "256MiB"
+        container-args = "--env FROM_ARGS=1"
+        env = { PATH = "/more:${PATH}" }
+        wheels = ["dist/*.whl"]
+        secrets = ["HF_TOKEN"]
+        """,
+    )
+    project.module(
+        "test_a.py",
+        """
+        import lib, shutil
+        def test_a():
+            env = os.environ
+            assert (open("/name").read(), open("/data/set").read()) == ("plain:1", "rows")
+            assert (env["OWN"], env["FROM_ARGS"], env["PYTHONPATH"]) == ("image", "1", "/of/image")
+            assert env["PATH"].endswith("/more:/usr/bin:/bin") and "OF_HOST" not in env
+            assert shutil.disk_usage("/dev/shm").total == 256 << 20
+            assert env["HF_TOKEN"].encode() not in open("/proc/1/environ", "rb").read()
+        """,
+    )
+    env = {"OF_HOST": "1", "PYTHONPATH": "/of/host", "HF_TOKEN": "not-for-the-engine"}
+    run = project.chipherd("run", "--simulate=1", env=env).wait()
+    assert run.code == 0 and "1 passed" in run.output
+    found = subprocess.run(
+        ["grep", "-rqF", env["HF_TOKEN"], "--exclude-dir=overlay", podman.folder]
+    )
+    assert found.returncode == 1
+
+
+@pytest.mark.parametrize("kind", ["tpu", "gpu"])
+def test_a_container_has_only_its_leases_devices(project, podman, kind):
+    podman.publish("plain:2")
+    project.module(
+        "test_a.py",
+        """
+        import glob
+        @pytest.mark.parametrize(
+            "n", [pytest.param(n, marks=pytest.mark.accelerators(n)) for n in range(3)]
+        )
+        def test_a(n):
+            nodes = glob.glob("/dev/vfio/[0-9]") + glob.glob("/dev/nvidia[0-9]")
+            assert sorted(int(node[-1]) for node in nodes) == witness.devices() and len(nodes) == n
+        """,
+    )
+    flags = tpu_flags(project.scratch, 2) if kind == "tpu" else gpu_flags(project.scratch)
+    wrapper = with_fake_cdi(project.scratch, 2) if kind == "gpu" else with_real_nodes(flags[1])
+    run = project.run(*flags, *in_image(project, "plain:2"), devices=None, wrapper=wrapper or ())
+    assert run.result == (0, {"passed": 3})
+
+
+def test_a_tag_is_one_image_for_the_whole_run_whatever_it_means_later(project, pool, podman):
+    tested = podman.publish("moving:latest", {"/version": "first"})
+    project.module(
+        "test_a.py",
+        """
+        def test_a():
+            witness.record("version", open("/version").read())
+            witness.wait_for("version", 2)
+        """,
+    )
+    project.module("test_b.py", "from test_a import test_a")
+    pool.serve().worker("one", devices=1)
+    run = pool.start(*in_image(project, "moving:latest"), "--json=run.json")
+    wait_until(lambda: project.events("version"))
+    podman.publish("moving:latest", {"/version": "second"})
+    pool.worker("two", devices=1, env=podman.store("two"))
+    assert run.wait().code == 0
+    assert {(it.worker, it.value) for it in project.events("version")} == {
+        ("one", "first"),
+        ("two", "first"),
+    }
+    assert (
+        json.loads((project.root / "run.json").read_text())["variants"][0]["image"]["digest"]
+        == tested
+    )
+
+
+def test_crashes_and_time_outs_cost_one_test_and_leave_no_container(project, podman):
+    podman.publish("plain:3")
+    project.module(
+        "test_a.py",
+        """
+        def test_crashes(): print("last words", flush=True); os.abort()
+        @pytest.mark.timeout(1)
+        def test_hangs(): time.sleep(600)
+        @pytest.mark.timeout(1)
+        def test_freezes(): os.kill(0, 19)
+        def test_passes(): pass
+        """,
+    )
+    run = project.run(*in_image(project, "plain:3"))
+    assert run.result == (1, {"error": 3, "passed": 1}) and not podman.containers()
+    assert all(words in run.report.text("test_crashes") for words in ("SIGABRT", "last words"))
+    assert "in test_hangs" in run.report.text("test_hangs")
+
+
+@pytest.mark.parametrize("how", ["interrupt", "kill", "kill with the keeper"])
+def test_no_container_outlives_its_run(project, podman, how):
+    podman.publish("plain:4")
+    project.module("test_a.py", "def test_a(): witness.record('began'); time.sleep(600)")
+    run = project.start(*in_image(project, "plain:4"), devices=1)
+    wait_until(lambda: project.events("began"))
+    assert podman.containers()
+    if how == "interrupt":
+        run.process.send_signal(signal.SIGINT)
+        assert run.wait().code == 2 and not podman.containers()
+        return
+    run.process.send_signal(signal.SIGSTOP)
+    if how == "kill with the keeper":
+        subprocess.run(["pkill", "-KILL", "--parent", str(run.process.pid)], check=True)
+    run.process.kill()
+    wait_until(lambda: not podman.containers())
+
+
+@pytest.mark.parametrize(
+    ("flags", "words"),
+    [
+        (["--image=registry.example/none:1"], "cannot pull"),
+        (["--image=registry.example/none:1", "--pull=never"], "is not here"),
+        (["--container-args=--no-such-flag"], "--no-such-flag"),
+        (["--workdir=/nowhere"], "/nowhere"),
+        (["--python=python2"], "python2"),
+    ],
+)
+def test_what_keeps_a_container_from_starting_is_named(project, podman, flags, words):
+    podman.publish("plain:5")
+    run = project.run(*in_image(project, "plain:5"), *flags, devices=1)
+    assert run.code == 3 and words in run.output and not podman.containers()
+
+
+def test_a_job_that_is_inside_the_image_needs_no_engine(project):
+    project.write("chipherd.toml", f'[run]\nimage = "x"\nworkdir = "{project.scratch}/deps"')
+    project.write("../deps/test_a.py", "def test_a(): pass")
+    assert project.run("--no-image").result == (0, {"passed": 1})
