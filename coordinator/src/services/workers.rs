@@ -1,13 +1,17 @@
+use std::time::{Duration, Instant};
+
 use chipherd_model::{Offer, RunId, WorkerId};
 use chipherd_proto::v1::worker_message::Kind;
 use chipherd_proto::v1::workers_server::Workers;
-use chipherd_proto::{FromWire, ToWire, check_protocol, v1};
+use chipherd_proto::{Backoff, FromWire, ToWire, check_protocol, is_final, v1};
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::UnboundedReceiverStream;
 use tonic::{Request, Response, Status, Streaming};
 
 use super::{Answer, Service};
 use crate::hub::Input;
+
+const QUIET_WAIT: Duration = Duration::from_secs(3);
 
 #[tonic::async_trait]
 impl Workers for Service {
@@ -32,7 +36,17 @@ impl Workers for Service {
 
     async fn secrets(&self, request: Request<v1::SecretsRequest>) -> Answer<v1::SecretValues> {
         let v1::SecretsRequest { worker, run } = request.into_inner();
-        let secrets = self.ask(|reply| Input::Secrets(WorkerId(worker), RunId(run), reply)).await?;
+        let ask = || self.ask(|reply| Input::Secrets(WorkerId(worker), RunId(run), reply));
+        // A worker is often a moment ahead of the client, which is not worth a message.
+        let (mut backoff, start) = (Backoff::default(), Instant::now());
+        let secrets = loop {
+            match ask().await {
+                Err(status) if !is_final(&status) && start.elapsed() < QUIET_WAIT => {
+                    backoff.pause().await
+                }
+                answer => break answer?,
+            }
+        };
         Ok(Response::new(v1::SecretValues { secrets: secrets.to_wire() }))
     }
 }

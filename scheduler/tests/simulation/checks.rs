@@ -142,6 +142,12 @@ fn each_execution_had_its_lease(world: &World, suite: &Suite, run: &Run) {
         let fits = match need.devices {
             _ if is_whole_host && file.quirk == Quirk::SkipsOnOneDevice => true,
             _ if is_whole_host && file.tests[execution.test].act == Act::SkipsOnOneDevice => true,
+            _ if need == file.need.unwrap_or_default()
+                && file.quirk == Quirk::MissingOnFirstHost
+                && held > 1 =>
+            {
+                true
+            }
             Devices::Count(1) if file.quirk == Quirk::MissingOnFirstHost => {
                 held >= usize::from(offer.kind() != DeviceKind::Cpu)
             }

@@ -46,6 +46,11 @@ fn whatever_breaks_every_test_ends_with_one_outcome() {
     simulate(Scenario::stormy, |_| {});
 }
 
+#[test]
+fn rules_and_a_default_need_lose_no_test() {
+    simulate(Scenario::with_rules, |_| {});
+}
+
 /// The retry's ID was only in a process on a host that has since been lost.
 #[test]
 fn a_paused_device_does_not_wait_for_a_retry_that_cannot_run() {

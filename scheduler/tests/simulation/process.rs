@@ -226,7 +226,8 @@ impl Process {
                 names_larger_need,
                 names_group: suite.has_groups
                     && file.tests.iter().any(|test| test.affinity.is_some()),
-                ..ListedFile::default()
+                need: file.need,
+                is_isolated: file.is_isolated,
             }
         });
         listed.collect()
@@ -264,6 +265,9 @@ impl Process {
             findings.tests.pop();
         }
         self.imported.insert(index);
+        let is_shared =
+            self.imported.len() > 1 && self.imported.iter().any(|it| suite.files[*it].is_isolated);
+        assert!(!is_shared, "an isolated file shares its process");
         news.push(News::Found(findings));
         Collection::Done { deselected: 0, names_larger_need: false, duration: file.import_time }
     }

@@ -36,6 +36,9 @@ pub struct File {
     pub tests: Vec<Test>,
     pub quirk: Quirk,
     pub import_time: Duration,
+    /// From a rule.
+    pub need: Option<Need>,
+    pub is_isolated: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -99,7 +102,14 @@ fn host(name: usize, kind: DeviceKind, count: u32, per_device: u32) -> Offer {
     let device =
         |index| Device { kind, index, model: "m".into(), memory_bytes: 8 << 30, id: String::new() };
     let devices = (0..count).filter(|_| kind != DeviceKind::Cpu).map(device).collect();
-    Offer { name: format!("host{name}"), devices, per_device, cpu_slots: 2, ..Offer::default() }
+    Offer {
+        name: format!("host{name}"),
+        devices,
+        per_device,
+        cpu_slots: 2,
+        knows_pipelines: true,
+        ..Offer::default()
+    }
 }
 
 fn spec(min_workers: usize) -> RunSpec {
@@ -120,6 +130,8 @@ impl Scenario {
             tests: (0..tests).map(test).collect(),
             quirk: Quirk::None,
             import_time: Duration::from_millis(200),
+            need: None,
+            is_isolated: false,
         };
         Self {
             rng: SmallRng::seed_from_u64(0),
@@ -164,6 +176,29 @@ impl Scenario {
             file.tests
                 .iter_mut()
                 .for_each(|test| test.act = pick(rng, usual, 0.2, &[Act::Pass, Act::Fail]));
+        }
+        it
+    }
+
+    /// Files whose first pass is not on one device, or that get a process of their own.
+    pub fn with_rules(seed: u64) -> Self {
+        let mut it = if seed.is_multiple_of(2) {
+            Self::random(seed, &[Quirk::Unimportable], &[Act::Fail])
+        } else {
+            Self::stormy(seed)
+        };
+        let (rng, needs) = (&mut it.rng, [0, 2].map(|it| Some(Need::devices(it))));
+        let needs = [needs[0], needs[1], Some(Need::WHOLE_HOST)];
+        for suite in &mut it.suites {
+            let usual_need = pick(rng, None, 0.6, &needs);
+            suite.spec.variants[0].pytest =
+                PytestSpec { usual_need, ..PytestSpec::default() }.into();
+            for file in &mut suite.files {
+                (file.need, file.is_isolated) =
+                    (pick(rng, usual_need, 0.3, &needs), rng.random_bool(0.2));
+                let unmarked = file.tests.iter_mut().filter(|test| test.need == Need::ONE_DEVICE);
+                unmarked.for_each(|test| test.need = file.need.unwrap_or_default());
+            }
         }
         it
     }
@@ -345,7 +380,7 @@ impl Suite {
             } else {
                 quirk
             };
-            File { tests, quirk, import_time: millis(rng, 200) }
+            File { tests, quirk, import_time: millis(rng, 200), need: None, is_isolated: false }
         };
         let files = (0..file_count).map(file).collect();
         let settings = Settings {
