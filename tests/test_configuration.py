@@ -166,7 +166,16 @@ def test_a_variant_that_only_skips_or_selects_nothing_is_not_green(project):
         pytest-args = "-k {test}"
         """,
     )
-    project.module("test_it.py", "def test_a(): pass\n@pytest.mark.tpu_only\ndef test_tpu(): pass")
+    project.module(
+        "test_it.py",
+        """
+        def test_a(): pass
+        @pytest.mark.tpu_only
+        def test_tpu(): pass
+        @pytest.mark.xfail(run=False)
+        def test_tpu_too(): pass
+        """,
+    )
     for other in ("test_tpu", "nothing"):
         run = project.run("--only=test=test_a", f"--only=test={other}")
         assert run.code == 5 and re.search(f"EMPTY +test={other}", run.output)
@@ -224,6 +233,8 @@ def test_an_unused_axis_that_is_named_after_a_key_sets_it(project):
         ("[run]\n" + "".join(f"matrix.a{n} = [1, 2]\n" for n in range(60)), [], "more than 256"),
         ("[run]\na = " + "[" * 5000, [], "chipherd.toml:2: "),
         ("[run]\n#" + " " * (1 << 20), [], "larger than 1 MiB"),
+        ('[run]\nimage = "${{ matrix.a }}"', [], "that is GitHub's way"),
+        ("[run]\nmatrix = { a = [1] }\ninclude = [{ a = 1, retry = 3 }]", [], ":3: unknown key"),
         ("[run\n", [], "chipherd.toml:1: "),
     ],
     ids=lambda value: value[:30] if isinstance(value, str) else "",

@@ -8,7 +8,7 @@ CONFIG = """
     [profile.unit]
     matrix = { n = [1, 2] }
     env = { N = "{n}" }
-    set = { select = "test" }
+    set = { select = "{word}", word = "test" }
     pytest-args = "-k {select}"
     [profile.other]
 """
@@ -73,13 +73,18 @@ def test_a_wait_ends_with_the_first_failure_or_the_last_pass(project, pool, sha)
         (["test_a.py"], {}, "paths of its own"),
         (["--", "--collect-only"], {}, "gave pytest --collect-only"),
         ([], {"PYTEST_ADDOPTS": "-m 'not slow'"}, "gave pytest -m"),
-        (["--set=select=test_a"], {}, "--set select"),
+        (["--set=word=test_a"], {}, "changed its `pytest-args` with --set"),
+        (["--workdir=."], {}, "--workdir of its own"),
+        ([], {"JAX_TEST_TARGETS": "a"}, "had JAX_TEST_TARGETS set"),
+        ([], {"STRAY": "1"}, "had sub/conftest.py"),
         (["--env=N=1"], {}, "another `env`"),
         (["--commit", "0" * 40], {}, "has no run"),
         ([], {"CHANGE": "1"}, "changed tracked files, such as test_a.py"),
     ],
 )
 def test_a_run_of_less_or_of_other_code_does_not_count(project, sha, flags, env, why):
+    if "STRAY" in env:
+        project.write("sub/conftest.py", "")
     if "CHANGE" in env:
         project.module("test_a.py", "def test_a(): pass")
     assert project.run("--profile=unit", "--json=../run.json", *flags, env=env).code == 0
@@ -101,3 +106,14 @@ def test_files_serve_as_a_pool_does_and_a_damaged_one_closes_the_gate(project, s
     assert damaged.code == 4 and "cut.json" in damaged.output
     (results / "cut.json").write_text('{"version": 2}')
     assert "a later chipherd" in project.chipherd(*flags).wait().output
+
+
+def test_an_earlier_file_does_not_stand_in_for_a_run_that_died_or_was_refused(project, sha):
+    flags = ["gate", "--commit", sha, "--require=unit", "--json=../results"]
+    assert project.run("--profile=unit", "--json=../results/1.json").code == 0
+    run = project.start("--profile=unit", "--json=../results/2.json", env={"WAIT": "1"})
+    wait_until(lambda: len(project.events("began")) > 2)
+    run.process.kill()
+    assert "still going" in project.chipherd(*flags).wait().output
+    assert project.run("--profile=uint", "--json=../results/1.json").code == 4
+    assert not (project.scratch / "results/1.json").exists()

@@ -54,9 +54,7 @@ def test_after_a_failure_a_shell_has_the_lease_and_then_the_run_goes_on(project,
     terminal.type(
         'echo "$MODE $CHIPHERD_DEVICES $(cat left) $S ${#S}"\n', "held 0 clue ********* 9"
     )
-    terminal.type(
-        f"{project.python} -c 'import witness; witness.take_devices()'; echo got$?\n", "got0"
-    )
+    terminal.type("python -c 'import jax, witness; witness.take_devices()'; echo got$?\n", "got0")
     terminal.type("sh -c 'echo be''gun; exec sleep 600'\n", "begun")
     termios.tcsetwinsize(terminal.theirs, (31, 97))
     terminal.command.process.send_signal(signal.SIGWINCH)

@@ -146,7 +146,7 @@ def test_no_container_outlives_its_run(project, podman, how):
         (["--image=registry.example/none:1"], "cannot pull"),
         (["--image=registry.example/none:1", "--pull=never"], "is not here"),
         (["--container-args=--no-such-flag"], "--no-such-flag"),
-        (["--workdir=/nowhere"], "/nowhere"),
+        (["--workdir=/nowhere"], ": `workdir` is /nowhere"),
         (["--python=python2"], "python2"),
     ],
 )

@@ -104,3 +104,27 @@ def test_a_wheel_that_the_checkout_hides_is_named(project):
     project.write("lib.py", "")
     project.module("test_a.py", "def test_a(): pass")
     assert "the suite's own lib.py" in project.run("--wheels=dist/*.whl").output
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        'requirements = "by-name.txt"\nenv = { PIP_FIND_LINKS = "{root}/dist" }',
+        """setup = 'pip install "$WHEEL"'\nenv = { WHEEL = "dist/lib-1.0-py3-none-any.whl" }""",
+    ],
+    ids=["find-links", "setup"],
+)
+def test_a_wheel_that_only_a_variable_names_is_not_stale(project, line):
+    project.write("by-name.txt", "lib")
+    project.write("chipherd.toml", f"[run]\n{line}")
+    project.module("test_a.py", "import lib\ndef test_a(): witness.record('saw', lib.VALUE)")
+    for value in (1, 2):
+        write_wheel(project.root / "dist", "lib", value)
+        assert project.run(devices=1).code == 0
+    assert project.values("saw") == [1, 2]
+
+
+def test_setup_runs_again_if_another_has_overwritten_its_file(project):
+    project.module("test_a.py", "def test_a(): assert open('made').read() == 'good\\n'")
+    codes = [project.run(f"--setup=echo {it} > made").code for it in ("bad", "good", "bad")]
+    assert codes == [1, 0, 1]

@@ -83,8 +83,9 @@ def test_a_variant_gets_only_its_own(project):
         ("", "", "needs the secret HF_TOKEN"),
         ('pytest-args = ["--token=${HF_TOKEN}"]', SECRET, "would be on a command line"),
         (f'env = {{ OTHER = "{SECRET}" }}', SECRET, "would be on a command line"),
+        ('group = "${HF_TOKEN}"', SECRET, "or a disk"),
     ],
-    ids=["missing", "argument", "variable"],
+    ids=["missing", "argument", "variable", "group"],
 )
 def test_a_missing_or_exposed_one_is_named_before_the_run(project, line, value, words):
     project.write("chipherd.toml", f'[run]\nsecrets = ["HF_TOKEN"]\n{line}')

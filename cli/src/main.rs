@@ -42,7 +42,12 @@ fn execute(command: Command, matches: &ArgMatches) -> Result<Verdict, Failure> {
     let runtime = runtime.map_err(Failure::broken)?;
     let result = runtime.block_on(async {
         match command {
-            Command::Run(_) => return commands::run::execute(Plan::new(matches)?).await,
+            Command::Run(flags) => {
+                let outputs = flags.named_outputs();
+                let plan = Plan::new(matches)
+                    .inspect_err(|_| outputs.iter().for_each(|it| chipherd_report::discard(it)));
+                return commands::run::execute(plan?).await;
+            }
             Command::Gate(flags) => return commands::gate::execute(flags).await,
             Command::Shell(flags) => return commands::shell::execute(flags).await,
             Command::Worker(flags) => commands::worker::execute(*flags).await?,

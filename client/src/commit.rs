@@ -43,9 +43,23 @@ pub fn of_tree(claimed: Option<String>, config: Option<&Path>) -> Option<(String
                 "had changed tracked files, such as {}",
                 text::first_line(changes.get(3..).unwrap_or_default())
             )),
-            Ok(_) => config
-                .filter(|path| !is_tracked(path))
-                .map(|_| "had a chipherd.toml that is not in the commit".to_owned()),
+            Ok(_) if config.is_some_and(|path| !is_tracked(path)) => {
+                Some("had a chipherd.toml that is not in the commit".to_owned())
+            }
+            Ok(_) => {
+                let strays = ask(&[
+                    "ls-files",
+                    "--others",
+                    "--exclude-standard",
+                    "--",
+                    ":(glob)**/conftest.py",
+                    ":(glob)**/pytest.ini",
+                ])
+                .ok();
+                strays
+                    .filter(|it| !it.is_empty())
+                    .map(|it| format!("had {}, which is not in the commit", text::first_line(&it)))
+            }
         };
     Some((head, difference))
 }

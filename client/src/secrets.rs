@@ -42,7 +42,14 @@ pub fn gather(spec: &RunSpec) -> Result<Secrets, SecretError> {
     if secrets.iter().map(|(_, value)| value.len()).sum::<usize>() > MAX_BYTES {
         return Err(SecretError::TooLarge);
     }
-    match secrets.iter().find(|(name, value)| specs().any(|it| exposes(it, name, value.trim()))) {
+    let labels = spec.variants.iter().flat_map(|it| &it.labels).map(|(_, value)| value);
+    let stored: Vec<_> =
+        labels.chain(&spec.group).chain(spec.subject.iter().flat_map(|it| &it.key)).collect();
+    let is_stored =
+        |value: &str| value.len() >= LEAST_TELLING && stored.iter().any(|it| it.contains(value));
+    match secrets.iter().find(|(name, value)| {
+        is_stored(value.trim()) || specs().any(|it| exposes(it, name, value.trim()))
+    }) {
         Some((name, _)) => Err(SecretError::Exposed(name.clone())),
         None => Ok(Secrets(secrets)),
     }

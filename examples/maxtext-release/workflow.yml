@@ -27,6 +27,9 @@ jobs:
     steps:
       - uses: actions/checkout@v4
       - run: exec chipherd run --coordinator "$POOL" --profile ${{ matrix.profile }} --set "pipeline=$GITHUB_RUN_ID"
+      # A job that failed before its run began would keep the gate waiting.
+      - if: failure()
+        run: chipherd gate --coordinator "$POOL" --commit "$GITHUB_SHA" --key "$GITHUB_RUN_ID" --record ${{ matrix.profile }} fail
 
   publish:
     needs: build

@@ -38,17 +38,20 @@ pub enum Standing<'a> {
 }
 
 impl<'a> Standing<'a> {
-    /// An outside check cannot overrule a profile of its name: the latest of each must pass.
+    /// A record under a profile's name can fail the run before it, and cannot pass it.
     pub fn of(all: &'a [Evidence], name: &str, commit: &str, key: Option<&str>) -> Self {
         let relevant = all.iter().filter(|Evidence { subject, .. }| {
             (&*subject.name, &*subject.commit) == (name, commit)
                 && key.is_none_or(|key| subject.key.as_deref() == Some(key))
         });
         let counted = relevant.clone().filter(|it| it.subject.not_counted.is_none());
-        let latest = [false, true].into_iter().filter_map(|is_outside| {
+        let [run, record] = [false, true].map(|is_outside| {
             let own = counted.clone().filter(|it| it.is_outside == is_outside);
             own.max_by_key(|it| (it.id, it.exit_code != Some(0)))
         });
+        let latest = run
+            .into_iter()
+            .chain(record.filter(|record| run.is_none_or(|run| run.id <= record.id)));
         let each = latest.map(|it| match it.exit_code {
             None => Self::Running(it),
             Some(0) if it.failed_variants.is_empty() => Self::Passed(it),
@@ -101,6 +104,9 @@ mod tests {
     #[test]
     fn a_record_does_not_overrule_a_run() {
         let record = Evidence { is_outside: true, ..run(2, Some(0)) };
-        assert_eq!(answer(&[run(1, Some(1)), record], None), Some(false));
+        assert_eq!(answer(&[run(1, Some(1)), record.clone()], None), Some(false));
+        let failure = Evidence { exit_code: Some(1), ..record };
+        assert_eq!(answer(&[run(1, Some(0)), failure.clone()], None), Some(false));
+        assert_eq!(answer(&[run(3, Some(0)), failure], None), Some(true));
     }
 }

@@ -255,13 +255,18 @@ impl VariantState {
         if self.settings.collect_only { 0 } else { self.expected_results() - self.settled() }
     }
 
+    /// An expected failure need not have been run either.
+    pub(crate) fn has_run_nothing(&self) -> bool {
+        self.count(Outcome::Skipped) + self.count(Outcome::XFailed) == self.settled()
+    }
+
     /// Whether it had tests, skipped them all, and may not call that a pass.
     pub fn has_only_skipped(&self) -> bool {
         let Self { heading, settings, .. } = self;
         heading.policy.must_run_a_test
             && !settings.collect_only
             && self.settled() > 0
-            && self.count(Outcome::Skipped) == self.settled()
+            && self.has_run_nothing()
     }
 
     /// Whether a result only says that the variant stopped before it came to this case.

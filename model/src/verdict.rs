@@ -59,8 +59,7 @@ impl VariantState {
             // A suite may call itself passed, but not over a test that failed or never ran.
             Some(StopCause::Exit(0)) if bad => Verdict::Interrupted,
             Some(StopCause::Exit(0))
-                if self.heading.policy.must_run_a_test
-                    && self.count(Outcome::Skipped) == self.settled() =>
+                if self.heading.policy.must_run_a_test && self.has_run_nothing() =>
             {
                 Verdict::NoTests
             }

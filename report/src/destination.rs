@@ -48,6 +48,10 @@ impl Destination {
         Ok(destination)
     }
 
+    pub fn is_plain_file(&self) -> bool {
+        self.replaceable().is_some()
+    }
+
     pub fn path(&self) -> &Path {
         &self.path
     }

@@ -62,6 +62,14 @@ impl Outputs {
         Ok(())
     }
 
+    pub fn begin(&self, run: RunId, subject: Option<&Subject>) {
+        let json = self.json.as_ref().filter(|it| it.is_plain_file());
+        if let Some((json, subject)) = json.zip(subject.filter(|it| !it.name.is_empty())) {
+            // If it cannot be written, that is said at the end.
+            let _ = json.write(|out| saved::write_unfinished(run, subject, out));
+        }
+    }
+
     pub fn state(&self) -> &RunState {
         &self.state
     }
@@ -124,5 +132,12 @@ impl Outputs {
         }
         errors.extend(self.last_failed.write(&self.state).err().map(|error| error.to_string()));
         (verdict, move || self.terminal.finish(&self.state, &written, &errors))
+    }
+}
+
+/// For a run that is refused before it has outputs: CI must not pick up an earlier run's.
+pub fn discard(path: &Path) {
+    if path.is_file() {
+        let _ = Destination::claim(path);
     }
 }

@@ -85,6 +85,14 @@ async fn record(
         format!("{} is recorded as a {verdict} for {}.", subject.name, &subject.commit[..12]);
     match (pool, files) {
         (Some(pool), _) => pool.record(subject, has_passed).await.map_err(Failure::broken)?,
+        (None, [file])
+            if matches!(saved::evidence(file), Ok(Some(Evidence { is_outside: false, .. }))) =>
+        {
+            return Err(Failure::usage(format!(
+                "{} has a run in it; give the record a file of its own",
+                file.display()
+            )));
+        }
         (None, [file]) if !file.is_dir() => {
             saved::record_check(file, &subject, has_passed).map_err(Failure::usage)?
         }

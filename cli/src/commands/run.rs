@@ -57,6 +57,7 @@ pub async fn execute(plan: Plan) -> Result<Verdict, Failure> {
         signal = signals.next() => return Err(Failure::interrupted(format!("interrupted by {signal}"))),
     };
     let (run, control) = (submission.run(), submission.control());
+    outputs.begin(run, subject.as_ref());
     if hosts.coordinator.is_some() {
         tracing::info!("submitted as run {run}");
     }

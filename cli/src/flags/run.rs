@@ -102,6 +102,12 @@ impl RunFlags {
         }
     }
 
+    /// Absolute, since planning may move to another folder.
+    pub fn named_outputs(&self) -> Vec<PathBuf> {
+        let all = self.junit.iter().chain(&self.json).filter(|_| !self.config.dry_run);
+        all.filter_map(|path| std::path::absolute(path).ok()).collect()
+    }
+
     pub fn usual_need(&self) -> Option<Need> {
         chipherd_client::config::needs::need(self.usual_devices, self.memory)
     }

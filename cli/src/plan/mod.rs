@@ -60,7 +60,10 @@ impl Plan {
         }
 
         let has_templates = config.path.is_some() || !asked.set.is_empty();
-        let templates = TEMPLATES.iter().flat_map(|key| texts_of(&given, key)).collect();
+        let templates = TEMPLATES
+            .iter()
+            .flat_map(|key| texts_of(&given, key).into_iter().map(|text| (key.to_string(), text)))
+            .collect();
         let choice = Choice { profile: asked.profile, only: asked.only, set: asked.set, templates };
         let all = config
             .variants(&choice, &keys.all, &|key, value| keys.takes(key, value))

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use chipherd_client::config::Variant;
+use chipherd_client::config::{SELECTING_VARIABLES, Variant};
 
 use super::keys::{PATHS, PYTEST_ARGS, Setting, texts_of};
 
@@ -68,13 +68,23 @@ pub fn find(
     if !paths.is_empty() && !paths.iter().eq(own_paths) {
         return Some("was given paths of its own".to_owned());
     }
-    let is_set_by_file =
-        variant.settings.get("env").into_iter().flatten().any(|it| it.name() == "PYTEST_ADDOPTS");
-    let from_flag = texts_of(given, "env")
-        .into_iter()
-        .filter_map(|it| Some(it.strip_prefix("PYTEST_ADDOPTS=")?.to_owned()));
-    let added = from_flag.chain(std::env::var("PYTEST_ADDOPTS").ok().filter(|_| !is_set_by_file));
-    let added: Vec<_> = added.flat_map(|text| shlex::split(&text).unwrap_or(vec![text])).collect();
+    let outside = |name: &str| {
+        let is_set_by_file =
+            variant.settings.get("env").into_iter().flatten().any(|it| it.name() == name);
+        let from_flag = texts_of(given, "env")
+            .iter()
+            .rev()
+            .find_map(|it| Some(it.strip_prefix(name)?.strip_prefix('=')?.to_owned()));
+        from_flag.or(std::env::var(name).ok().filter(|_| !is_set_by_file)).unwrap_or_default()
+    };
+    let [options, targets @ ..] = SELECTING_VARIABLES;
+    if let Some(name) = targets.iter().find(|name| !outside(name).is_empty()) {
+        return Some(format!("had {name} set"));
+    }
+    if !texts_of(given, "workdir").is_empty() && !variant.settings.contains_key("workdir") {
+        return Some("was given a --workdir of its own".to_owned());
+    }
+    let added = shlex::split(&outside(options)).unwrap_or(vec![options.into()]);
     if let Some(word) =
         [texts_of(given, PYTEST_ARGS), added].iter().find_map(|words| first_that_may_select(words))
     {

@@ -150,6 +150,11 @@ impl Matrix<'_> {
             matches.push(cells.len());
             cells.push(cell);
         }
+        if let Some((name, item)) =
+            names.iter().find(|(name, _)| name != "name" && !self.is_used(name))
+        {
+            return Err(Problem::at(item.line, unknown("key", name, layer::names(self.keys))));
+        }
         for index in matches {
             let cell = &mut cells[index];
             cell.extras.extend(names.iter().chain(&singles).cloned());

@@ -18,7 +18,7 @@ pub use self::layer::{Item, Key, OWN_KEYS, Shape};
 use self::matrix::Matrix;
 pub use self::problem::ConfigError;
 use self::problem::{Problem, unknown};
-pub use self::variants::{Choice, Variant, Variants};
+pub use self::variants::{Choice, SELECTING_VARIABLES, Variant, Variants};
 
 pub const FILE_NAME: &str = "chipherd.toml";
 const TABLES: [&str; 4] = ["run", "profile", "markers", "rule"];

@@ -9,14 +9,20 @@ use super::matrix::{Cell, has_text};
 use super::problem::{Problem, unknown};
 use super::template::{Meaning, Names, names_in};
 
+const SELECTING_KEYS: [&str; 6] =
+    ["paths", "pytest-args", "workdir", "accelerator", "devices", "env"];
+/// pytest's, and those of JAX's test loader.
+pub const SELECTING_VARIABLES: [&str; 3] =
+    ["PYTEST_ADDOPTS", "JAX_TEST_TARGETS", "JAX_EXCLUDE_TEST_TARGETS"];
+
 /// What the command line says about the file.
 #[derive(Default)]
 pub struct Choice {
     pub profile: Option<String>,
     pub only: Vec<(String, String)>,
     pub set: Vec<(String, String)>,
-    /// The values of flags that may have placeholders too.
-    pub templates: Vec<String>,
+    /// The flags that may have placeholders too, with their values.
+    pub templates: Vec<(String, String)>,
 }
 
 pub struct Variant {
@@ -59,6 +65,24 @@ impl Choice {
         let chosen =
             all.into_iter().zip(cells).filter(|(_, cell)| is_chosen(cell)).map(|(it, _)| it);
         let chosen: Vec<_> = chosen.collect::<Result<_, _>>()?;
+        let alike = |one: &Variant, other: &Variant| {
+            let same =
+                |key: &Key| key.name == "junit" || texts(one, &key.name) == texts(other, &key.name);
+            keys.iter().all(same) && (&one.markers, &one.rules) == (&other.markers, &other.rules)
+        };
+        let mut pairs = chosen
+            .iter()
+            .enumerate()
+            .flat_map(|(at, one)| chosen[at + 1..].iter().map(move |other| (one, other)));
+        if let Some((one, other)) =
+            pairs.find(|(one, other)| !self.sets_image() && alike(one, other))
+        {
+            tracing::warn!(
+                "{} and {} have the same settings; an axis is used as {{name}}",
+                one.name,
+                other.name
+            );
+        }
         let narrowing = match chosen.len() {
             0 => {
                 return Err(Problem::general(
@@ -68,25 +92,38 @@ impl Choice {
             count if count < cells.len() => {
                 Some(format!("had {count} of the {} variants", cells.len()))
             }
-            _ => self.changed_selection(base, cells),
+            _ => self.changed_selection(base, cells, keys),
         };
         Ok(Variants { chosen, varying, narrowing })
     }
 
-    /// A value for a name that chooses tests, other than its default.
-    fn changed_selection(&self, base: &Layer, cells: &[Cell]) -> Option<String> {
-        let layers = || cells.iter().map(|cell| &cell.layer).chain([base]).flat_map(Layer::texts);
-        let (name, _) = self.set.iter().find(|(name, value)| {
-            let is_changed = layers().any(|(key, it)| {
-                key == "set" && it.name() == name && it.text != format!("{name}={value}")
-            });
-            is_changed
-                && layers().any(|(key, it)| {
-                    ["paths", "pytest-args"].contains(&key)
-                        && names_in(&it.text).any(|it| it == name)
-                })
-        })?;
-        Some(format!("chose other tests with --set {name}"))
+    /// What `--set` changes in the choice of tests, against the defaults that it replaces.
+    fn changed_selection(&self, base: &Layer, cells: &[Cell], keys: &[Key]) -> Option<String> {
+        cells.iter().find_map(|cell| {
+            let layer = base.clone().under(&cell.layer, keys);
+            let has_default = |name: &str| {
+                layer.settings.get("set").into_iter().flatten().any(|it| it.name() == name)
+            };
+            let set = self.set.iter().filter(|(name, _)| !has_default(name)).cloned().collect();
+            let usual = Self { set, profile: self.profile.clone(), ..Self::default() };
+            let (usual, own) =
+                (usual.variant(&layer, cell, keys).ok()?, self.variant(&layer, cell, keys).ok()?);
+            let choosing = |it: &Variant, key: &str| {
+                let items = it.settings.get(key).into_iter().flatten();
+                Vec::from_iter(
+                    items
+                        .filter(|it| key != "env" || SELECTING_VARIABLES.contains(&it.name()))
+                        .cloned(),
+                )
+            };
+            let key =
+                SELECTING_KEYS.iter().find(|key| choosing(&usual, key) != choosing(&own, key))?;
+            Some(format!("changed its `{key}` with --set"))
+        })
+    }
+
+    fn sets_image(&self) -> bool {
+        self.templates.iter().any(|(key, _)| key == "image")
     }
 
     fn check_set(&self, base: &Layer, cells: &[Cell]) -> Result<(), Problem> {
@@ -107,7 +144,7 @@ impl Choice {
             let used = base
                 .texts()
                 .map(|(_, it)| &it.text)
-                .chain(&self.templates)
+                .chain(self.templates.iter().map(|(_, text)| text))
                 .flat_map(|it| names_in(it));
             let defaults = base.settings.get("set").into_iter().flatten().map(Item::name);
             let known: Vec<_> = used.chain(defaults).filter(|it| *it != "root").collect();
@@ -201,6 +238,11 @@ impl Choice {
 
 impl Names {
     pub fn fill_for(&self, key: &Key, text: &str) -> Result<String, String> {
+        if text.contains("${{") {
+            return Err(
+                "that is GitHub's way; here an axis is {name} and a variable ${NAME}".into()
+            );
+        }
         let text = if key.name == "setup" { self.fill_command(text)? } else { self.fill(text)? };
         let text = match key.is_for_worker || !placeholder::is_in(&text) {
             true => text,

@@ -11,7 +11,7 @@ use chipherd_model::{Detail, Outcome};
 use serde::{Deserialize, Serialize};
 
 pub use self::read::{ReadError, evidence};
-pub use self::write::{record_check, write};
+pub use self::write::{record_check, write, write_unfinished};
 
 const VERSION: u32 = 1;
 
@@ -29,7 +29,8 @@ pub struct Run<Tests = Vec<Test>> {
     pub key: Option<String>,
     pub not_counted: Option<String>,
     pub verdict: String,
-    pub exit_code: u8,
+    /// `None` while it is going.
+    pub exit_code: Option<u8>,
     pub variants: Vec<Variant<Tests>>,
 }
 

@@ -60,7 +60,7 @@ pub fn evidence(path: &Path) -> Result<Option<Evidence>, ReadError> {
         id: RunId(id),
         subject: Subject { name, commit, key, not_counted },
         is_outside,
-        exit_code: Some(exit_code),
+        exit_code,
         failed_variants: failed.collect(),
     }))
 }

@@ -49,6 +49,18 @@ pub fn write(
     out.write_all(b"\n")
 }
 
+/// So that a gate does not take an earlier run for the latest, while this one goes on or if it dies.
+pub fn write_unfinished(id: RunId, subject: &Subject, out: &mut dyn Write) -> io::Result<()> {
+    let profile = Some(subject.name.clone());
+    let run: Run = Run {
+        profile,
+        verdict: "running".into(),
+        exit_code: None,
+        ..head(id, Some(subject), Verdict::Broken)
+    };
+    Ok(serde_json::to_writer(out, &run)?)
+}
+
 pub fn record_check(path: &Path, subject: &Subject, has_passed: bool) -> Result<(), WriteError> {
     let verdict = if has_passed { Verdict::Passed } else { Verdict::Failed };
     let run: Run = Run {
@@ -71,7 +83,7 @@ fn head<Tests>(id: RunId, subject: Option<&Subject>, verdict: Verdict) -> Run<Te
         key: subject.and_then(|it| it.key.clone()),
         not_counted: subject.and_then(|it| it.not_counted.clone()),
         verdict: verdict.name().into(),
-        exit_code: verdict.exit_code(),
+        exit_code: Some(verdict.exit_code()),
         variants: Vec::new(),
     }
 }

@@ -107,7 +107,7 @@ impl Terminal {
             let stop = variant.stop.as_ref().filter(|stop| stop.is_failure());
             let why = stop.map(|stop| &*stop.message).or(variant
                 .has_only_skipped()
-                .then_some("every test was skipped, which is no pass"));
+                .then_some("every test was skipped or expected to fail, which is no pass"));
             Some(tag(variant) + why?)
         });
         let failures: Vec<_> = failures.collect();

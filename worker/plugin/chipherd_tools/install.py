@@ -82,7 +82,7 @@ class Key:
         self.add_path(path)
         data = path.read_bytes()
         text = data.decode("utf-16" if b"\0" in data else "utf-8-sig", errors="replace")
-        for line in (line.split(" #")[0].strip() for line in text.splitlines()):
+        for line in (line.split(" #")[0].strip() for line in os.path.expandvars(text).splitlines()):
             if nested := _NESTED.match(line):
                 self.add_requirements(path.parent / nested[1])
             elif not line.startswith("#"):
@@ -103,7 +103,7 @@ class Key:
     def add_command(self, command: str) -> None:
         """With the files of the suite that it names, such as its script."""
         self.add(command.replace(self._order["root"], "{root}"))
-        lexer = shlex.shlex(command, posix=True, punctuation_chars=True)
+        lexer = shlex.shlex(os.path.expandvars(command), posix=True, punctuation_chars=True)
         lexer.whitespace_split, words = True, [""]
         with contextlib.suppress(ValueError):
             words.extend(lexer)
@@ -135,6 +135,10 @@ def key_of(order: Order, wheels: list[tuple[Path, str]]) -> str:
         key.add_command(command)
     names = [name for name in order["variables"] if order["setup"] or name.startswith("PIP_")]
     key.add([(it, os.environ.get(it, "").replace(order["root"], "{root}")) for it in names])
+    for name in ("PIP_FIND_LINKS", "PIP_CONSTRAINT", "PIP_REQUIREMENT"):
+        for path in (Path(order["root"], it) for it in os.environ.get(name, "").split()):
+            if path.is_relative_to(order["root"]):
+                (key.add_path if path.is_dir() else key.add_requirements)(path)
     return str(key)
 
 
@@ -153,7 +157,7 @@ def create(folder: Path) -> None:
         (folder / "bin" / name).chmod(0o755)
 
 
-def build(folder: Path, order: Order, wheels: list[tuple[Path, str]]) -> list[str]:
+def build(folder: Path, order: Order, wheels: list[tuple[Path, str]]) -> dict[str, str]:
     """Returns the files that `setup` has left in the suite's folder."""
     create(folder)
     environment = os.environ | {
@@ -187,7 +191,15 @@ def build(folder: Path, order: Order, wheels: list[tuple[Path, str]]) -> list[st
     start = (folder / "pyvenv.cfg").stat().st_ctime_ns
     for command in order["setup"]:
         run(f"the setup command `{command}`", ["/bin/sh", "-ec", command], env=environment)
-    return list(changed_since(start, order["root"])) if order["setup"] else []
+    left = changed_since(start, order["root"]) if order["setup"] else ()
+    return {path: stamp(order["root"], path) for path in left}
+
+
+def stamp(root: str, path: str) -> str:
+    with contextlib.suppress(OSError):
+        facts = os.lstat(os.path.join(root, path))
+        return f"{facts.st_size} {facts.st_mtime_ns}"
+    return "gone"
 
 
 def has_dependencies(wheel: Path) -> bool:
@@ -220,11 +232,11 @@ def shadowed(wheels: list[tuple[Path, str]]) -> Iterator[str]:
 
 
 def find(entry: Path, root: str) -> Path | None:
-    """What `setup` has left in one checkout is not in the next, and must be made again."""
+    """What `setup` has left in the suite must be made again if it has gone or changed since."""
     with contextlib.suppress(OSError, ValueError, KeyError):
         known = json.loads(entry.read_bytes())
         folder: Path = entry.with_name(known["folder"])
-        if all(os.path.lexists(os.path.join(root, path)) for path in known["left"]):
+        if all(stamp(root, path) == then for path, then in known["left"].items()):
             os.utime(folder / "pyvenv.cfg")
             return folder
     return None
@@ -263,7 +275,8 @@ def main(lease: Path) -> None:
                 raise
             entry.write_text(json.dumps({"folder": folder.name, "left": left}))
             os.utime(folder / "pyvenv.cfg")
-    result = {"folder": str(folder), "was_cached": bool(known), "notes": list(shadowed(wheels))}
+    age = max(0, int(time.time() - entry.stat().st_mtime)) if known else None
+    result = {"folder": str(folder), "age": age, "notes": list(shadowed(wheels))}
     (lease / "result").write_text(json.dumps(result))
 
 

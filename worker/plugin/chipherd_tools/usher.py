@@ -143,7 +143,8 @@ def serve(folder: str) -> None:
         else:
             line.send({"Status": 0})
     except OSError as error:
-        line.send({"NotStarted": f"{error.strerror}: {error.filename}"})
+        what = f"`workdir` is {error.filename}: " if error.filename == launch["folder"] else ""
+        line.send({"NotStarted": f"{what}{error.strerror}"})
     while True:
         for order in line.messages():
             if order == "Shell":

@@ -63,3 +63,11 @@ pub(crate) enum Exit {
     /// The keeper did not live to tell.
     KeeperDied,
 }
+
+/// For [`Exit::NotStarted`].
+pub(crate) fn not_started(python: &str, why: &str) -> String {
+    match why.starts_with("`workdir`") {
+        true => why.to_owned(),
+        false => format!("cannot run the interpreter {python}: {why}. Name one with --python."),
+    }
+}

@@ -3,7 +3,7 @@
 use chipherd_model::Detail;
 
 use crate::guest::{Excerpt, LeaseFolder};
-use crate::keeper::Exit;
+use crate::keeper::{Exit, not_started};
 
 /// pytest's exit status for a wrong flag, path or conftest.
 pub const USAGE_ERROR: Exit = Exit::Status(4);
@@ -64,7 +64,7 @@ fn without_machinery(stacks: &str) -> String {
 /// Why a process never became ready, and what to do about it.
 pub fn start_failure(python: &str, exit: &Exit, left: &Detail) -> String {
     if let Exit::NotStarted(why) = exit {
-        return format!("cannot run the interpreter {python}: {why}. Name one with --python.");
+        return not_started(python, why);
     }
     if left.stderr.trim_end().ends_with("No module named pytest") {
         return format!(

@@ -24,7 +24,9 @@ pub fn plan<'a>(
     let mut environment = setting.environment_for(site, start);
     let may_be_held =
         start.is_for_shell || start.pytest.hold.is_some_and(|it| it.when == HoldWhen::Failure);
-    let shell = may_be_held.then(|| environment.clone());
+    let mut shell = may_be_held.then(|| environment.clone());
+    let programs = setting.python.parent().filter(|it| it.is_absolute());
+    shell.iter_mut().zip(programs).for_each(|(shell, programs)| shell.prepend("PATH", programs));
     // The plugin undoes both of these as soon as it is imported.
     let orders = for_plugin(site, process, start, setting, scratch.path(), &environment);
     environment.set("CHIPHERD_LAUNCH", orders.to_string());

@@ -11,12 +11,13 @@ use tokio::io::AsyncReadExt;
 use super::fill::Filler;
 use super::{Preparation, Setting};
 use crate::guest::{Excerpt, Guest, Job, LeaseFolder};
-use crate::keeper::Exit;
+use crate::keeper::{Exit, not_started};
 
 #[derive(Deserialize)]
 struct Built {
     folder: PathBuf,
-    was_cached: bool,
+    /// In seconds, if it was there already.
+    age: Option<u64>,
     notes: Vec<String>,
 }
 
@@ -51,25 +52,25 @@ impl Preparation<'_> {
         let start = std::time::Instant::now();
         let failed = |error| format!("cannot run the installer: {error}");
         let (exit, output, result) = self.run_installer(order, setting).await.map_err(failed)?;
-        let (Exit::Status(0), Ok(Built { folder, was_cached, notes })) =
+        let (Exit::Status(0), Ok(Built { folder, age, notes })) =
             (&exit, serde_json::from_slice(&result))
         else {
             let output = output.text();
-            return Err(match (exit, output.trim_end().rsplit('\n').next()) {
-                (Exit::NotStarted(why), _) => format!(
-                    "cannot run the interpreter {}: {why}. Name one with --python.",
-                    setting.python.display()
-                ),
-                (_, last) => format!("{}\n{output}", last.unwrap_or_default()),
+            let output = output.trim_end();
+            return Err(match (exit, output.rsplit_once('\n').unwrap_or(("", output))) {
+                (Exit::NotStarted(why), _) => not_started(&setting.python.to_string_lossy(), &why),
+                // The cause is last, and must also head the message.
+                (_, (before, last)) => format!("{last}\n{before}"),
             });
         };
-        if !was_cached {
-            self.say(format!(
-                "installed on {} in {:.0} s",
-                self.site.name,
-                start.elapsed().as_secs_f64()
-            ));
-        }
+        let (name, seconds) = (&self.site.name, start.elapsed().as_secs_f64());
+        self.say(match age {
+            None => format!("installed on {name} in {seconds:.0} s"),
+            Some(age) => format!(
+                "reusing what was installed on {name} {:.1} h ago (--cache-key)",
+                age as f64 / 3600.0
+            ),
+        });
         notes.into_iter().for_each(|note| self.say(note));
         let in_use = File::open(folder.join("pyvenv.cfg")).ok();
         setting._overlay = in_use.filter(|file| file.try_lock_shared().is_ok());
