@@ -11,6 +11,8 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     tonic_prost_build::configure()
         .boxed(".chipherd.v1.Report.detail")
         .boxed(".chipherd.v1.End.fault")
+        .boxed(".chipherd.v1.End.gleanings")
+        .boxed(".chipherd.v1.Event.what.gleaned")
         .boxed(".chipherd.v1.ProcessUpdate.news.ready")
         .boxed(".chipherd.v1.ProcessUpdate.news.fault")
         .boxed(".chipherd.v1.Event.what.configured")

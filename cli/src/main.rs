@@ -17,7 +17,7 @@ use tokio::runtime::Builder;
 
 use crate::failure::Failure;
 use crate::flags::Command;
-use crate::plan::Plan;
+use crate::plan::{Invocation, Plan};
 
 fn main() -> ExitCode {
     let result = match flags::parse() {
@@ -36,7 +36,9 @@ fn execute(command: Command, matches: &ArgMatches) -> Result<Verdict, Failure> {
     // A run's outputs are written on this thread, and its coordinator and worker get another, so
     // that a slow terminal cannot make them miss heartbeats.
     let runtime = match command {
-        Command::Run(_) => Builder::new_multi_thread().worker_threads(1).enable_all().build(),
+        Command::Run(_) | Command::Rerun(_) | Command::Replay(_) => {
+            Builder::new_multi_thread().worker_threads(1).enable_all().build()
+        }
         _ => Builder::new_current_thread().enable_all().build(),
     };
     let runtime = runtime.map_err(Failure::broken)?;
@@ -44,10 +46,18 @@ fn execute(command: Command, matches: &ArgMatches) -> Result<Verdict, Failure> {
         match command {
             Command::Run(flags) => {
                 let outputs = flags.named_outputs();
-                let plan = Plan::new(matches)
+                let plan = Invocation::new(matches)
+                    .and_then(Invocation::plan)
                     .inspect_err(|_| outputs.iter().for_each(|it| chipherd_report::discard(it)));
                 return commands::run::execute(plan?).await;
             }
+            Command::Rerun(_) => match Plan::rerun(matches)? {
+                Some(plan) => return commands::run::execute(plan).await,
+                None => tracing::info!("nothing failed, and nothing was left out"),
+            },
+            Command::Replay(_) => return commands::run::execute(Plan::replay(matches)?).await,
+            Command::Report(command) => return commands::report::execute(command),
+            Command::History(flags) => commands::report::history(flags).await?,
             Command::Gate(flags) => return commands::gate::execute(flags).await,
             Command::Shell(flags) => return commands::shell::execute(flags).await,
             Command::Worker(flags) => commands::worker::execute(*flags).await?,

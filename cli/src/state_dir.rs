@@ -5,7 +5,7 @@ use tempfile::TempDir;
 
 use crate::failure::{Failure, on_this_host};
 
-const DEFAULT: &str = ".chipherd";
+pub const DEFAULT: &str = ".chipherd";
 
 pub enum StateDir {
     Lasting(PathBuf),

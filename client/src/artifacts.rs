@@ -9,6 +9,7 @@ use chipherd_model::{Digest, Event, RunEvent, RunState, VariantEvent, WorkerId, 
 use chipherd_proto::Dialer;
 use chipherd_tree::{BlobStore, Globs, TreeError, failed, is_plain, transfer};
 
+use crate::TreeRequest;
 use crate::submission::MAX_TIME_APART;
 
 #[derive(Default)]
@@ -35,14 +36,11 @@ impl Artifacts {
     }
 
     /// Into the current folder. Returns what went wrong.
-    pub async fn fetch(
-        self,
-        dialer: &Dialer,
-        patterns: &[String],
-        state_dir: &Path,
-    ) -> Vec<String> {
+    pub async fn fetch(self, dialer: &Dialer, tree: &TreeRequest) -> Vec<String> {
+        let (patterns, state_dir) =
+            (&[&tree.artifacts[..], &tree.coverage_files].concat(), &tree.state_dir);
         if self.files.is_empty() {
-            if !patterns.is_empty() {
+            if !tree.artifacts.is_empty() {
                 tracing::warn!("no test wrote a file that --artifacts matches");
             }
             return Vec::new();
@@ -115,4 +113,24 @@ fn write(store: &BlobStore, digest: Digest, target: &Path) -> Result<(), TreeErr
     let mut draft = draft.map_err(failed("write", target))?;
     store.copy(digest, &mut draft, target)?;
     draft.persist(target).map(drop).map_err(|it| failed("write", target)(it.error))
+}
+
+/// coverage.py's usual files, and the places that `--cov-report` names among these arguments.
+pub fn coverage_files<'a>(args: impl Iterator<Item = &'a String> + Clone) -> Vec<String> {
+    let values =
+        args.clone().zip(args.skip(1).map(Some).chain([None])).filter_map(|(arg, next)| match arg
+            .strip_prefix("--cov-report")?
+        {
+            "" => next.map(|it| &**it),
+            rest => rest.strip_prefix('='),
+        });
+    let named =
+        values.filter(|it| !it.starts_with("term")).filter_map(|it| Some(it.split_once(':')?.1));
+    let usual = [".coverage", ".coverage-[0-9]*", "coverage.{xml,json,lcov,md}", "htmlcov"];
+    usual
+        .into_iter()
+        .chain(named)
+        .map(str::to_owned)
+        .filter(|it| Globs::new(std::slice::from_ref(it)).is_ok())
+        .collect()
 }

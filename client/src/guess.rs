@@ -37,6 +37,14 @@ pub fn likely_files(folder: &Path, args: &[String]) -> Vec<LikelyFile> {
     keyed.collect()
 }
 
+/// For a few tests whose files are not known.
+pub fn one_for_each(tests: usize) -> Vec<LikelyFile> {
+    vec![
+        LikelyFile { key: "".into(), seems_small: true };
+        if tests <= MAX_FILES { tests } else { 0 }
+    ]
+}
+
 struct Search<'a> {
     folder: &'a Path,
     entries: usize,

@@ -13,7 +13,7 @@ mod shell;
 mod submission;
 mod tree;
 
-pub use artifacts::Artifacts;
+pub use artifacts::{Artifacts, coverage_files};
 pub use forward::EnvRule;
 pub use gate::Gate;
 pub use pool::Pool;

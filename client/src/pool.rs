@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use chipherd_model::{PoolStatus, RunId, Stop};
+use chipherd_model::{PoolStatus, RunId, Standouts, Stop};
 use chipherd_proto::v1::pool_client::PoolClient;
 use chipherd_proto::{Connection, Dialer, FromWire, v1};
 use tonic::Status;
@@ -20,6 +20,14 @@ impl Pool {
     pub async fn status(&self) -> Result<PoolStatus, SubmitError> {
         self.call(|mut client| async move {
             Ok(FromWire::from_wire(client.status(v1::Empty {}).await?.into_inner())?)
+        })
+        .await
+    }
+
+    pub async fn standouts(&self, project: &str, limit: u32) -> Result<Standouts, SubmitError> {
+        self.call(|mut client| async move {
+            let request = v1::HistoryRequest { project: project.into(), limit };
+            Ok(FromWire::from_wire(client.history(request).await?.into_inner())?)
         })
         .await
     }

@@ -60,8 +60,11 @@ impl Request {
             ..self.pytest.clone()
         };
         let can_guess = is_here && !pytest.args.iter().any(|arg| placeholder::is_in(arg));
-        let likely_files =
-            if can_guess { guess::likely_files(&folder, &pytest.args) } else { Vec::new() };
+        let likely_files = match &pytest.selection {
+            Some(selection) => guess::one_for_each(selection.tests.len()),
+            None if can_guess => guess::likely_files(&folder, &pytest.args),
+            None => Vec::new(),
+        };
         Ok(VariantSpec { likely_files, pytest: pytest.into(), ..self.variant })
     }
 }

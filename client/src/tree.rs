@@ -21,6 +21,7 @@ pub struct TreeRequest {
     pub send: Vec<String>,
     pub with_git: bool,
     pub artifacts: Vec<String>,
+    pub coverage_files: Vec<String>,
     pub state_dir: PathBuf,
 }
 
@@ -70,7 +71,8 @@ impl TreeRequest {
         tracing::info!("the tree has {total} ({}); {sent} sent", text::bytes(tree_bytes));
         let (origin, folder) =
             (listing.root.to_string_lossy().into(), listing.folder.to_string_lossy().into());
-        Ok(SentTree { manifest, origin, folder, artifacts: self.artifacts.clone() })
+        let (artifacts, coverage_files) = (self.artifacts.clone(), self.coverage_files.clone());
+        Ok(SentTree { manifest, origin, folder, artifacts, coverage_files })
     }
 }
 

@@ -41,6 +41,7 @@ use crate::access::Role;
 pub use crate::credentials::Credentials;
 use crate::gates::{GateError, Gates};
 use crate::history::HistoryStore;
+pub use crate::history::standouts;
 use crate::hub::{Hub, INBOX_SIZE, Shared};
 use crate::journal::{Journal, JournalError};
 use crate::services::{GateService, Service, ShellService, Switchboard};

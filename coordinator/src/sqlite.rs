@@ -9,11 +9,14 @@ pub struct Schema {
     pub application_id: i64,
     pub format: i64,
     pub tables: &'static str,
+    /// From format 1 to 2, and so on.
+    pub migrations: &'static [&'static str],
 }
 
 pub enum Contents {
     Nothing,
     Ours,
+    Older(i64),
     Newer(i64),
     Foreign,
 }
@@ -37,13 +40,32 @@ impl Schema {
             (id, format, _) if id == self.application_id && format > self.format => {
                 Contents::Newer(format)
             }
+            (id, format @ 1.., _) if id == self.application_id => Contents::Older(format),
             _ => Contents::Foreign,
         })
     }
 
-    pub fn create(&self, transaction: &rusqlite::Transaction) -> rusqlite::Result<()> {
-        transaction.execute_batch(self.tables)?;
+    /// Makes an empty or older file one of this format. Returns what it is then.
+    pub fn bring_up_to_date(
+        &self,
+        transaction: &rusqlite::Transaction,
+    ) -> rusqlite::Result<Contents> {
+        match self.look_for(transaction)? {
+            Contents::Nothing => transaction.execute_batch(self.tables)?,
+            Contents::Older(format) => self
+                .migrations
+                .iter()
+                .skip(format as usize - 1)
+                .try_for_each(|it| transaction.execute_batch(it))?,
+            contents => return Ok(contents),
+        }
         transaction.pragma_update(None, "application_id", self.application_id)?;
-        transaction.pragma_update(None, "user_version", self.format)
+        transaction.pragma_update(None, "user_version", self.format).map(|()| Contents::Ours)
+    }
+
+    pub fn adopt(&self, connection: &mut Connection) -> rusqlite::Result<Contents> {
+        let transaction = connection.transaction()?;
+        let contents = self.bring_up_to_date(&transaction)?;
+        transaction.commit().map(|()| contents)
     }
 }

@@ -6,8 +6,8 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Artifact, CaseId, Detail, DeviceKind, FileId, Grant, Image, Need, Offer, Policy, ProcessId,
-    Report, Settings, VariantId, WorkerId,
+    Artifact, CaseId, Detail, DeviceKind, FileId, Gleanings, Grant, Image, Need, Offer, Policy,
+    ProcessId, Report, Settings, VariantId, WorkerId,
 };
 
 #[derive(Clone, Debug, PartialEq)]
@@ -67,6 +67,7 @@ pub enum VariantEvent {
     /// A later one replaces an earlier one of the same worker and path.
     Artifacts(WorkerId, Vec<Artifact>),
     Image(Image),
+    Gleaned(Box<Gleanings>),
     /// The process has ended, and `chipherd shell` reaches its lease under this number.
     Held {
         process: ProcessId,

@@ -35,3 +35,20 @@ pub fn test_key(id: &str) -> u64 {
     use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
     BuildHasherDefault::<DefaultHasher>::default().hash_one(id)
 }
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Standouts {
+    pub slowest: Vec<TestHistory>,
+    pub flakiest: Vec<TestHistory>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct TestHistory {
+    pub id: String,
+    /// The project, profile and variant, as far as there are any.
+    pub suite: String,
+    pub kind: String,
+    pub duration: Duration,
+    /// A letter for each run, the latest last: `.` passed, `F` failed, `R` passed when tried again.
+    pub recent: String,
+}

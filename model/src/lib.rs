@@ -3,6 +3,7 @@
 mod device;
 mod event;
 mod gate;
+mod gleanings;
 mod history;
 mod id;
 mod message;
@@ -22,6 +23,7 @@ mod verdict;
 pub use device::*;
 pub use event::*;
 pub use gate::*;
+pub use gleanings::*;
 pub use history::*;
 pub use id::*;
 pub use message::*;

@@ -6,8 +6,8 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Artifact, AttemptId, Detail, DeviceKind, Image, Lease, Need, ProcessRef, PytestSpec, Report,
-    Stop,
+    Artifact, AttemptId, Detail, DeviceKind, Digest, Gleanings, Image, Lease, Need, ProcessRef,
+    PytestSpec, Report, Stop,
 };
 
 /// The most tests in one shard. The worker's ticket pipe holds a byte for each, in one page.
@@ -60,6 +60,10 @@ pub struct Start {
     pub image: Option<Image>,
     /// Its lease is held at once, and pytest is not started.
     pub is_for_shell: bool,
+    /// Otherwise the coordinator is too old for that, and each process reports its own.
+    pub combines_coverage: bool,
+    /// If there are any, it runs no test, and combines these.
+    pub coverage_parts: Vec<Digest>,
 }
 
 /// From a worker to the coordinator.
@@ -160,6 +164,14 @@ pub struct Settings {
     pub selection: String,
     /// `--dist loadfile`.
     pub keeps_files_whole: bool,
+    /// `None` unless the suite sets it.
+    pub junit_logging: Option<String>,
+    /// `junit_duration_report=call`.
+    pub junit_times_call: bool,
+    /// `--durations`, where 0 is all.
+    pub durations: Option<u32>,
+    pub durations_min_micros: u64,
+    pub measures_coverage: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -250,4 +262,5 @@ pub struct End {
     pub in_test: bool,
     /// The lease is held under this number, until a second end or [`Order::Abort`].
     pub shell: Option<u64>,
+    pub gleanings: Option<Box<Gleanings>>,
 }

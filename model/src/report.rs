@@ -45,6 +45,21 @@ pub struct Detail {
     pub stdout: String,
     pub stderr: String,
     pub log: String,
+    /// The suite's own line at which it failed.
+    pub location: Option<Location>,
+    /// From `record_property`.
+    pub properties: Vec<(String, String)>,
+    /// Where the test is, if `junit_family` asks for that.
+    pub definition: Option<Location>,
+    /// Of set-up, call and teardown, if an option asks for them.
+    pub phase_micros: Vec<u64>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Location {
+    pub file: String,
+    /// From 1.
+    pub line: u32,
 }
 
 impl Detail {

@@ -143,6 +143,17 @@ pub struct PytestSpec {
     pub usual_need: Option<Need>,
     pub markers: Vec<Marker>,
     pub rules: Vec<Rule>,
+    pub selection: Option<Selection>,
+}
+
+/// Some of the tests that the arguments give, by hashes of their names.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Selection {
+    pub tests: Vec<u64>,
+    /// No other is imported.
+    pub files: Vec<u64>,
+    /// They run in this order, in one process.
+    pub is_sequence: bool,
 }
 
 impl PytestSpec {
@@ -152,6 +163,7 @@ impl PytestSpec {
             || self.container.is_some()
             || self.install.is_some()
             || self.hold.is_some()
+            || self.selection.is_some()
             || self.usual_need.is_some()
             || self.run_has_secrets
             || !(self.markers.is_empty() && self.rules.is_empty())

@@ -1,14 +1,16 @@
 //! The fold: what is known about a run after each of its events.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
 use crate::{
-    Activity, Attempt, Case, CaseId, CaseKind, DeviceKind, DeviceTime, Event, Grant, Image, Lease,
-    Offer, Outcome, Placement, ProcessId, Quarantine, Report, RunEvent, Settings, Stop, TestFile,
-    VariantEvent, VariantHeading, VariantId, WorkerId, text, usage,
+    Activity, Attempt, Case, CaseId, CaseKind, DeviceKind, DeviceTime, Event, FileId, Grant, Image,
+    Lease, Offer, Outcome, Placement, ProcessId, Quarantine, Report, RunEvent, Settings, Stop,
+    TestFile, VariantEvent, VariantHeading, VariantId, WorkerId, text, usage,
 };
+
+pub const MAX_SUITE_PROPERTIES: usize = 1000;
 
 #[derive(Debug, Default)]
 pub struct RunState {
@@ -25,7 +27,8 @@ pub struct VariantState {
     pub workers: BTreeMap<WorkerId, WorkerState>,
     pub settings: Settings,
     pub files: Vec<TestFile>,
-    pub files_opened: usize,
+    pub opened: BTreeSet<FileId>,
+    pub suite_properties: Vec<(String, String)>,
     pub cases: Vec<CaseState>,
     /// How many of the cases are tests.
     pub tests: usize,
@@ -100,7 +103,14 @@ impl RunState {
             let report = Report::instant(Outcome::Error, stop.detail());
             let own = [
                 VariantEvent::Stopped(stop.clone()),
-                VariantEvent::Cases(vec![Case::fault("run")]),
+                VariantEvent::Cases(
+                    [Case::fault("run")]
+                        .into_iter()
+                        .chain(
+                            self.variants.get(index).into_iter().flat_map(VariantState::unopened),
+                        )
+                        .collect(),
+                ),
                 VariantEvent::Attempted(Attempt {
                     case,
                     process: None,
@@ -142,8 +152,8 @@ impl VariantState {
             }
             VariantEvent::Configured(settings) => self.settings = (**settings).clone(),
             VariantEvent::Files(files) => self.files.extend_from_slice(files),
-            VariantEvent::Opened { deselected, .. } => {
-                self.files_opened += 1;
+            VariantEvent::Opened { file, deselected, .. } => {
+                self.opened.insert(*file);
                 self.deselected += *deselected as usize;
             }
             VariantEvent::Cases(cases) => {
@@ -182,6 +192,16 @@ impl VariantState {
             }
             VariantEvent::Quarantined(quarantine) => self.quarantines.push(quarantine.clone()),
             VariantEvent::Stopped(stop) => self.stop = Some(stop.clone()),
+            VariantEvent::Gleaned(gleanings) => {
+                // Every process has run the session's fixtures.
+                for property in &gleanings.suite_properties {
+                    if self.suite_properties.len() < MAX_SUITE_PROPERTIES
+                        && !self.suite_properties.contains(property)
+                    {
+                        self.suite_properties.push(property.clone());
+                    }
+                }
+            }
             VariantEvent::Image(image) => self.image = Some(image.clone()),
             VariantEvent::Held { .. }
             | VariantEvent::Released(_)
@@ -223,6 +243,12 @@ impl VariantState {
         }
     }
 
+    /// A case for each file whose tests are not known.
+    fn unopened(&self) -> impl Iterator<Item = Case> {
+        let files = (0..).map(FileId).zip(&self.files).filter(|(id, _)| !self.opened.contains(id));
+        files.map(|(id, file)| Case::collector(file.path.clone(), id))
+    }
+
     pub fn case(&self, id: CaseId) -> Option<&Case> {
         self.cases.get(id.index()).map(|state| &state.case)
     }
@@ -240,14 +266,18 @@ impl VariantState {
         self.cases.len() - self.replaced
     }
 
-    /// The tests that failed and then did not, unless a broken device explains it.
     pub fn flaky(&self) -> impl Iterator<Item = &CaseState> {
+        self.cases.iter().filter(|case| self.is_flaky(case))
+    }
+
+    /// Whether it failed and then did not, and no broken device explains that.
+    pub fn is_flaky(&self, case: &CaseState) -> bool {
         let is_trusted = |process: &ProcessId| {
             let grant = self.grant(*process);
             !self.quarantines.iter().any(|it| grant.iter().any(|own| own.has(it.worker, it.device)))
         };
-        let is_good = |case: &&CaseState| case.outcome.is_some_and(|outcome| !outcome.is_bad());
-        self.cases.iter().filter(is_good).filter(move |case| case.failed_in.iter().any(is_trusted))
+        case.outcome.is_some_and(|outcome| !outcome.is_bad())
+            && case.failed_in.iter().any(is_trusted)
     }
 
     /// How many cases should have an outcome by the end, and have none.

@@ -28,3 +28,22 @@ pub fn first_line(text: &str) -> &str {
     let line = text.lines().next().unwrap_or_default();
     line.char_indices().nth(300).map_or(line, |(end, _)| &line[..end])
 }
+
+/// `30 MB`, for a limit that others state that way.
+pub fn bytes_in_tens(n: u64) -> String {
+    format!("{} MB", n as f64 / 1e6)
+}
+
+/// Keeps about so many bytes, from the head and the tail, and says what was cut.
+pub fn clip(text: &str, limit: usize) -> std::borrow::Cow<'_, str> {
+    if text.len() <= limit.saturating_add(20) {
+        return text.into();
+    }
+    let (head, tail) =
+        (text.floor_char_boundary(limit / 2), text.ceil_char_boundary(text.len() - limit / 2));
+    match limit {
+        0 => "[cut]".into(),
+        _ => format!("{}\n[... {} bytes cut ...]\n{}", &text[..head], tail - head, &text[tail..])
+            .into(),
+    }
+}

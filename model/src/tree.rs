@@ -24,6 +24,8 @@ pub struct SentTree {
     pub folder: String,
     /// Globs, relative to that folder, for the files that come back.
     pub artifacts: Vec<String>,
+    /// More of them, for the process that reports coverage.
+    pub coverage_files: Vec<String>,
 }
 
 /// A file that tests have written.

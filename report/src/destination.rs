@@ -61,7 +61,7 @@ impl Destination {
         contents: impl FnOnce(&mut dyn Write) -> io::Result<()>,
     ) -> Result<(), WriteError> {
         let fill = |file: &File| {
-            let mut out = BufWriter::new(file);
+            let mut out = BufWriter::with_capacity(1 << 16, file);
             contents(&mut out)?;
             out.flush()
         };
@@ -74,6 +74,15 @@ impl Destination {
             None => fill(&File::options().append(true).open(&self.path)?),
         };
         write().map_err(|source| self.failed(source))
+    }
+
+    /// A nameless file on the same disk.
+    pub fn scratch(&self) -> Result<File, WriteError> {
+        match self.replaceable() {
+            Some(target) => temporary_beside(&target).map(NamedTempFile::into_file),
+            None => tempfile::tempfile(),
+        }
+        .map_err(|source| self.failed(source))
     }
 
     /// The file behind any links. `None` for such as `/dev/null`, which must not be replaced.

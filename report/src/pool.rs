@@ -89,7 +89,7 @@ fn run_row(status: &PoolStatus, run: &RunStatus, now: SystemTime) -> [String; 10
     ]
 }
 
-fn table<const N: usize>(
+pub(crate) fn table<const N: usize>(
     heads: [&str; N],
     rows: impl Iterator<Item = [String; N]>,
     if_empty: &str,

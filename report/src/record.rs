@@ -19,6 +19,7 @@ use crate::destination::WriteError;
 pub struct Record {
     spool: File,
     spooled: u64,
+    attempts_kept: u64,
     /// The first error in writing the spool.
     failure: Option<io::Error>,
     variants: BTreeMap<VariantId, VariantRecord>,
@@ -34,6 +35,8 @@ struct VariantRecord {
 pub struct Kept {
     pub outcome: Outcome,
     pub process: Option<ProcessId>,
+    /// Counts up over the run.
+    pub sequence: u64,
     pub start: Duration,
     pub duration: Duration,
     detail: Range<u64>,
@@ -54,7 +57,7 @@ impl Record {
     pub fn new(folder: &Path) -> Result<Self, WriteError> {
         let spool = tempfile::tempfile_in(folder)
             .map_err(|source| WriteError { path: folder.into(), source })?;
-        Ok(Self { spool, spooled: 0, failure: None, variants: BTreeMap::new() })
+        Ok(Self { spool, spooled: 0, attempts_kept: 0, failure: None, variants: BTreeMap::new() })
     }
 
     pub fn handle(&mut self, at: Duration, id: VariantId, cases: usize, event: &VariantEvent) {
@@ -93,10 +96,12 @@ impl Record {
         variant.attempts.resize_with(variant.attempts.len().max(case.index() + 1), Vec::new);
         let attempts = &mut variant.attempts[case.index()];
         attempts.reserve_exact(1);
+        self.attempts_kept += 1;
         let (outcome, duration) = (report.outcome, report.duration);
         attempts.push(Kept {
             outcome,
             process: *process,
+            sequence: self.attempts_kept,
             start,
             duration,
             detail: first_byte..self.spooled,
@@ -109,6 +114,10 @@ impl Record {
             .get(&variant)
             .and_then(|it| it.attempts.get(case.index()))
             .map_or(&[], Vec::as_slice)
+    }
+
+    pub fn text_bytes(&self) -> u64 {
+        self.spooled
     }
 
     pub fn life(&self, variant: VariantId, process: ProcessId) -> Option<&Life> {

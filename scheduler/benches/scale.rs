@@ -102,6 +102,8 @@ impl World {
                 size: u64::from(*tests) * 500,
                 names_larger_need: has_large_test(file),
                 names_group: false,
+                need: None,
+                is_isolated: false,
             }
         });
         listed.collect()

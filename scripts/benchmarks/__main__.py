@@ -7,7 +7,7 @@ from pathlib import Path
 
 from common import REPOSITORY
 
-from . import generated, overhead, published, tree
+from . import generated, overhead, published, reports, tree
 from .race import Track
 
 
@@ -28,6 +28,8 @@ BENCHMARKS: dict[str, Callable[[Track], object]] = {
     "scheduler": in_rust("chipherd-scheduler", "scale"),
     "pool": in_rust("chipherd", "pool"),
     "tree": tree.unchanged,
+    "merge": reports.merge,
+    "page": reports.page,
 }
 
 

@@ -20,6 +20,7 @@ pub use globs::Globs;
 pub use listing::{Listing, is_test_file};
 pub use manifest::{Entry, Manifest, is_plain};
 pub use repository::{git, root_of};
+pub use stamp::hash_file;
 pub use store::{BlobStore, Incoming, Pin};
 
 #[derive(Debug, thiserror::Error)]

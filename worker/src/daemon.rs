@@ -247,7 +247,8 @@ impl Life {
                 }
                 (_, Order::RestoreDevice(device)) => site.health.restore(device),
                 // An order can cross the news that its process has ended.
-                (orders, order) => drop(orders.map(|orders| orders.send(order))),
+                (Some(orders), order) => drop(orders.send(order)),
+                (None, _) => {}
             }
         }
         Ok(())

@@ -4,6 +4,7 @@ pub mod devices;
 pub mod gate;
 pub mod operate;
 mod own_daemons;
+pub mod report;
 pub mod run;
 pub mod shell;
 pub mod worker;

@@ -3,7 +3,7 @@ use std::time::Duration;
 
 use chipherd_client::{Artifacts, Control, Submission};
 use chipherd_model::{Event, RunEvent, Stop, StopCause, VariantEvent, VariantId, Verdict};
-use chipherd_report::{Commands, Outputs, Terminal};
+use chipherd_report::{Commands, Files, Outputs, Terminal};
 use tokio::sync::{mpsc, oneshot};
 
 use super::own_daemons::{self, ShellSocket};
@@ -58,6 +58,11 @@ pub async fn execute(plan: Plan) -> Result<Verdict, Failure> {
     };
     let (run, control) = (submission.run(), submission.control());
     outputs.begin(run, subject.as_ref());
+    if !plan.is_replay()
+        && let Err(error) = plan.save_flags(state_dir.path(), run)
+    {
+        tracing::warn!("cannot save the flags for `chipherd rerun`: {error}");
+    }
     if hosts.coordinator.is_some() {
         tracing::info!("submitted as run {run}");
     }
@@ -65,11 +70,11 @@ pub async fn execute(plan: Plan) -> Result<Verdict, Failure> {
     let interrupt = tokio::spawn(cancel_on_signal(signals, control.clone(), sender.clone()));
     tokio::spawn(relay(submission, sender));
     let mut artifacts = Artifacts::default();
-    present(feed, &mut outputs, &mut artifacts, &control).await;
+    present(feed, &plan, &mut outputs, &mut artifacts, &control).await;
     let (verdict, show_summary) = outputs.finish(run, subject.as_ref());
     let conclude = async {
         let errors = match &tree {
-            Some(tree) => artifacts.fetch(&dialer, &tree.artifacts, state_dir.path()).await,
+            Some(tree) => artifacts.fetch(&dialer, tree).await,
             None => Vec::new(),
         };
         let (sender, shown) = oneshot::channel();
@@ -106,9 +111,16 @@ fn open_outputs(
     };
     let shell = [plan::program(), "shell".to_owned()].into_iter().chain(way).collect();
     let terminal = Terminal::new(Commands { repeat: plan.repeat_command.clone(), shell });
+    let (json, html) = (flags.json.as_deref(), flags.html.as_deref());
+    let files = Files {
+        state_dir,
+        is_saved: !plan.is_replay(),
+        json,
+        html,
+        junit_limit: flags.junit_limit(),
+    };
     let unwritable = |error| Failure::usage(on_this_host(error));
-    let mut outputs =
-        Outputs::new(terminal, state_dir, flags.json.as_deref()).map_err(unwritable)?;
+    let mut outputs = Outputs::new(terminal, files).map_err(unwritable)?;
     for (id, variant) in (0..).map(VariantId).zip(&plan.variants) {
         variant
             .flags
@@ -146,6 +158,7 @@ async fn cancel_on_signal(mut signals: StopSignals, control: Control, feed: mpsc
 
 async fn present(
     mut feed: mpsc::Receiver<Feed>,
+    plan: &Plan,
     outputs: &mut Outputs,
     artifacts: &mut Artifacts,
     control: &Control,
@@ -158,11 +171,23 @@ async fn present(
             Err(_) => Vec::new(),
         };
         for event in &events {
+            if event.what == RunEvent::Ended {
+                add_tests_not_found(plan, outputs, event.at);
+            }
             outputs.handle(event);
             artifacts.handle(outputs.state(), event);
             settle_report_path(event, outputs, control);
         }
         outputs.refresh();
+    }
+}
+
+fn add_tests_not_found(plan: &Plan, outputs: &mut Outputs, at: Duration) {
+    for (id, variant) in (0..).map(VariantId).zip(&plan.variants) {
+        let both = variant.wanted.as_ref().zip(outputs.state().variant(id));
+        for event in both.map(|(wanted, state)| wanted.missing(state)).unwrap_or_default() {
+            outputs.handle(&Event { at, what: RunEvent::Variant(id, event) });
+        }
     }
 }
 

@@ -89,6 +89,7 @@ impl HostFlags {
             send: self.send.clone(),
             with_git: self.send_git,
             artifacts: self.artifacts.clone(),
+            coverage_files: Vec::new(),
             state_dir: state_dir.into(),
         })
     }

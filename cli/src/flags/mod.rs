@@ -7,17 +7,18 @@ mod gate;
 mod hosts;
 mod pipeline;
 mod pool;
+mod reports;
 mod run;
 mod values;
 
 use chipherd_model::Verdict;
 use clap::error::{ContextKind, ContextValue, ErrorKind};
-use clap::{ArgMatches, Args, CommandFactory, FromArgMatches, Parser, Subcommand};
+use clap::{Arg, ArgMatches, Args, CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use self::devices::DeviceFlags;
 pub use self::gate::GateFlags;
-pub use self::pipeline::ConfigFlags;
 pub use self::pool::*;
+pub use self::reports::{HistoryFlags, ReportCommand};
 pub use self::run::RunFlags;
 
 /// Runs a pytest suite across TPUs and GPUs, on one host or many, and writes one JUnit report.
@@ -33,6 +34,23 @@ pub enum Command {
     /// Run a suite
     #[command(after_help = run::EXAMPLES, args_override_self = true)]
     Run(Box<RunFlags>),
+    /// Run what failed or never ran in the last run, or in a report
+    #[command(args_override_self = true, mut_args = operands(
+        "REPORT",
+        "JUnit files and folders, or a file of `run --json` [default: the last run, with its flags]",
+    ))]
+    Rerun(Box<RunFlags>),
+    /// Run a test again after all that ran before it in its process
+    #[command(args_override_self = true, mut_args = operands(
+        "TEST",
+        "The test's ID or a part of it, and perhaps a file of `run --json` [default: the last run]",
+    ))]
+    Replay(Box<RunFlags>),
+    /// Sum up and merge JUnit files, or make a page of a saved run
+    #[command(subcommand)]
+    Report(ReportCommand),
+    /// List the slowest and the flakiest tests
+    History(HistoryFlags),
     /// Say whether a commit has passed all that is required of it
     #[command(after_help = gate::EXAMPLES)]
     Gate(GateFlags),
@@ -67,6 +85,11 @@ pub struct DevicesFlags {
     pub devices: DeviceFlags,
 }
 
+/// For a command that has `run`'s flags, and something else in the place of its paths.
+fn operands(name: &'static str, help: &'static str) -> impl Fn(Arg) -> Arg {
+    move |arg| if arg.get_id() == "paths" { arg.value_name(name).help(help) } else { arg }
+}
+
 /// Also returns the command's own matches, which tell the flags that were given from defaults.
 pub fn parse() -> Result<(Command, ArgMatches), clap::Error> {
     let matches = match Cli::command().try_get_matches() {
@@ -81,7 +104,9 @@ pub fn parse() -> Result<(Command, ArgMatches), clap::Error> {
 }
 
 fn is_run() -> bool {
-    std::env::args_os().nth(1).is_some_and(|it| it == "run")
+    std::env::args_os()
+        .nth(1)
+        .is_some_and(|it| ["run", "rerun", "replay"].iter().any(|name| it == *name))
 }
 
 /// Prints clap's message, which may be the help. A usage error is exit 4, as in pytest.

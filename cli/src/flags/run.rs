@@ -2,6 +2,7 @@ use std::path::PathBuf;
 
 use chipherd_client::EnvRule;
 use chipherd_model::{CollectMode, Devices, ExpectedBackend, Need};
+use chipherd_report::junit::SizeLimit;
 use clap::builder::NonEmptyStringValueParser;
 use clap::{Args, ValueEnum};
 
@@ -37,6 +38,15 @@ pub struct RunFlags {
     /// Where to write the JUnit report [default: junit.xml in the state folder]
     #[arg(long, value_name = "FILE")]
     pub junit: Option<PathBuf>,
+    /// Cut output and tracebacks to keep it under this [default: 30MB, GitLab's limit]
+    #[arg(long, value_name = "SIZE", value_parser = size)]
+    junit_max_size: Option<u64>,
+    /// Where cutting output is not enough, write numbered files instead
+    #[arg(long)]
+    junit_split: bool,
+    /// Also write a page with failures by cause, and a timeline
+    #[arg(long, value_name = "FILE")]
+    pub html: Option<PathBuf>,
     /// Also write the whole run as JSON
     #[arg(long, value_name = "FILE")]
     pub json: Option<PathBuf>,
@@ -104,8 +114,16 @@ impl RunFlags {
 
     /// Absolute, since planning may move to another folder.
     pub fn named_outputs(&self) -> Vec<PathBuf> {
-        let all = self.junit.iter().chain(&self.json).filter(|_| !self.config.dry_run);
+        let all =
+            self.junit.iter().chain(&self.json).chain(&self.html).filter(|_| !self.config.dry_run);
         all.filter_map(|path| std::path::absolute(path).ok()).collect()
+    }
+
+    pub fn junit_limit(&self) -> SizeLimit {
+        SizeLimit {
+            bytes: self.junit_max_size.unwrap_or(SizeLimit::USUAL.bytes),
+            may_split: self.junit_split,
+        }
     }
 
     pub fn usual_need(&self) -> Option<Need> {

@@ -9,11 +9,13 @@ use clap::parser::ValueSource;
 use super::keys::{Keys, PATHS, PYTEST_ARGS, Setting, name_of};
 
 /// They say nothing about how one test is run.
-const NOT_REPEATED: [&str; 21] = [
+const NOT_REPEATED: [&str; 23] = [
     PATHS,
     PYTEST_ARGS,
     "only",
     "junit",
+    "junit-max-size",
+    "junit-split",
     "json",
     "html",
     "state-dir",
@@ -84,9 +86,16 @@ pub fn rebase(keys: &Keys, settings: &mut [Setting], below: &Path) {
 }
 
 /// The command that runs a test as this run does, less the test and pytest's arguments.
-pub fn repeat_command(keys: &Keys, settings: &[Setting]) -> Vec<String> {
-    let kept: Vec<_> =
+pub fn repeat_command(keys: &Keys, settings: &[Setting], below: Option<&Path>) -> Vec<String> {
+    let mut kept: Vec<_> =
         settings.iter().filter(|it| !NOT_REPEATED.contains(&&*it.key)).cloned().collect();
+    // It is typed in the user's folder again.
+    let values = kept.iter_mut().flat_map(|it| &mut it.values).map(|(value, _)| value);
+    for (value, below) in values.filter_map(|value| Some((value, below?))) {
+        *value = Path::new(value)
+            .strip_prefix(below)
+            .map_or(value.clone(), |rest| Path::new(".").join(rest).into());
+    }
     let words = keys.words(&kept).into_iter().map(|word| word.to_string_lossy().into_owned());
     let apart = words.flat_map(|word| {
         match word.split_once('=').filter(|(_, value)| !value.starts_with('-')) {

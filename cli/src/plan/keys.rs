@@ -30,7 +30,7 @@ const FILLED_ON_WORKER: [&str; 13] = [
     "cache-key",
 ];
 /// A run has one coordinator, one local worker and one tree.
-pub const OF_WHOLE_RUN: [&str; 23] = [
+pub const OF_WHOLE_RUN: [&str; 25] = [
     "state-dir",
     "json",
     "key",
@@ -54,6 +54,8 @@ pub const OF_WHOLE_RUN: [&str; 23] = [
     "tls-cert",
     "tls-key",
     "html",
+    "junit-max-size",
+    "junit-split",
 ];
 
 /// One key with its values, and the line of the file that each is from.
@@ -74,7 +76,9 @@ pub fn name_of(arg: &Arg) -> String {
 
 impl Keys {
     pub fn new() -> Self {
-        let mut command = RunFlags::augment_args(Command::new("chipherd run")).no_binary_name(true);
+        let mut command = RunFlags::augment_args(Command::new("chipherd run"))
+            .no_binary_name(true)
+            .args_override_self(true);
         command.build();
         let key = |arg: &Arg| {
             let name = name_of(arg);

@@ -1,7 +1,9 @@
 //! Lays the command line over `chipherd.toml`. Each variant ends as one command line, which the same
 //! parser reads as it reads the user's.
 
+mod again;
 mod given;
+mod invocation;
 mod keys;
 mod shortfall;
 mod show;
@@ -11,13 +13,14 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use chipherd_client::config::{self, Choice, Config, Shape};
+use chipherd_report::again::Wanted;
 use clap::error::{ContextKind, ErrorKind};
-use clap::{ArgMatches, FromArgMatches};
 
 pub use self::given::program;
+pub use self::invocation::{Invocation, usual_state_dir};
 use self::keys::{Keys, OF_WHOLE_RUN, PATHS, PYTEST_ARGS, Setting, texts_of};
 use crate::failure::Failure;
-use crate::flags::{ConfigFlags, RunFlags};
+use crate::flags::RunFlags;
 
 /// On the command line, these may have placeholders too.
 const TEMPLATES: [&str; 2] = ["junit", "image"];
@@ -27,6 +30,7 @@ pub struct Plan {
     pub variants: Vec<Variant>,
     pub config_path: Option<PathBuf>,
     pub repeat_command: Vec<String>,
+    given: Vec<Setting>,
     /// How it is less than its profile. Completes "the run ...".
     shortfall: Option<String>,
 }
@@ -35,30 +39,19 @@ pub struct Variant {
     pub flags: RunFlags,
     pub from_file: config::Variant,
     settings: Vec<Setting>,
+    /// For a rerun or a replay.
+    pub wanted: Option<Wanted>,
 }
 
-impl Plan {
-    /// Moves to the folder of the file, if there is one.
-    pub fn new(matches: &ArgMatches) -> Result<Self, Failure> {
-        let (keys, asked) =
-            (Keys::new(), ConfigFlags::from_arg_matches(matches).map_err(Failure::usage)?);
-        let mut given = given::read(&keys, matches);
-        let repeat_command = given::repeat_command(&keys, &given);
-        let folder = std::env::current_dir()
-            .map_err(|error| Failure::usage(format!("cannot tell the current folder: {error}")))?;
-        let config = if asked.no_config {
-            Config::default()
-        } else {
-            Config::find(&folder, &keys.all).map_err(Failure::usage)?
-        };
-        let root = config.path.as_deref().and_then(Path::parent).unwrap_or(&folder);
-        let below = folder.strip_prefix(root).ok().filter(|it| !it.as_os_str().is_empty());
-        if let Some(below) = below {
-            given::rebase(&keys, &mut given, below);
-            std::env::set_current_dir(root).map_err(Failure::usage)?;
-            tracing::info!("running in {}, where {} is", root.display(), config::FILE_NAME);
-        }
-
+impl Invocation {
+    pub fn plan(self) -> Result<Plan, Failure> {
+        let Self { keys, given, config, below } = self;
+        let choosing: Vec<_> = given
+            .iter()
+            .filter(|it| ["profile", "only", "set"].contains(&&*it.key))
+            .cloned()
+            .collect();
+        let asked = keys.parse(&choosing).map_err(Failure::usage)?.config;
         let has_templates = config.path.is_some() || !asked.set.is_empty();
         let templates = TEMPLATES
             .iter()
@@ -82,6 +75,7 @@ impl Plan {
                 .any(|key| from_file.settings.contains_key(*key));
             given.extend(
                 below
+                    .as_ref()
                     .filter(|_| !has_paths)
                     .map(|it| Setting { key: PATHS.into(), values: vec![(it.into(), None)] }),
             );
@@ -90,12 +84,15 @@ impl Plan {
                 shortfall.or_else(|| shortfall::find(&given, &from_file, &overruled, &all.varying));
             let flags =
                 keys.parse(&settings).map_err(|error| explain(&error, &settings, &config))?;
-            variants.push(Variant { flags, from_file, settings });
+            variants.push(Variant { flags, from_file, settings, wanted: None });
         }
         check_whole_run(&variants, &config)?;
-        Ok(Self { variants, config_path: config.path, repeat_command, shortfall })
+        let repeat_command = given::repeat_command(&keys, &given, below.as_deref());
+        Ok(Plan { variants, config_path: config.path, repeat_command, given, shortfall })
     }
+}
 
+impl Plan {
     /// For what is the same in all variants.
     pub fn flags(&self) -> &RunFlags {
         &self.variants[0].flags

@@ -4,9 +4,12 @@ use std::collections::BTreeSet;
 use std::path::Path;
 
 use chipherd_client::{
-    Request, TreeRequest, commit, files_to_install, matches_something, project_name,
+    Request, TreeRequest, commit, coverage_files, files_to_install, matches_something, project_name,
 };
-use chipherd_model::{Policy, PytestSpec, RunSpec, Subject, VariantSpec, Waits};
+use chipherd_model::{
+    CollectMode, Marker, Need, Policy, PytestSpec, RunSpec, Subject, VariantSpec, Waits,
+};
+use chipherd_report::again::Wanted;
 use chipherd_worker::DeviceOptions;
 
 use super::{Plan, Variant};
@@ -34,7 +37,7 @@ impl Plan {
         })
     }
 
-    fn request(&self, Variant { flags, from_file, .. }: &Variant) -> Request {
+    fn request(&self, Variant { flags, from_file, wanted, .. }: &Variant) -> Request {
         let container = flags.image.container();
         let pytest = PytestSpec {
             python: flags.python.clone(),
@@ -51,6 +54,7 @@ impl Plan {
             usual_need: flags.usual_need(),
             markers: from_file.markers.clone(),
             rules: from_file.rules.clone(),
+            selection: wanted.as_ref().and_then(Wanted::selection),
             ..PytestSpec::default()
         };
         let variant = VariantSpec {
@@ -63,7 +67,12 @@ impl Plan {
             waits: Some(waits(flags)).filter(|own| *own != waits(self.flags())),
             ..VariantSpec::default()
         };
-        Request { variant, pytest, paths: flags.paths.clone(), env: flags.env.clone() }
+        let mut request =
+            Request { variant, pytest, paths: flags.paths.clone(), env: flags.env.clone() };
+        if let Some(Wanted { need: Some(need), is_interleaved, .. }) = wanted {
+            as_replay(&mut request, *need, *is_interleaved);
+        }
+        request
     }
 
     fn warn_of_idle_rules(&self) {
@@ -107,7 +116,8 @@ impl Plan {
         tree.send.extend(
             spec.variants.iter().flat_map(|it| &it.pytest.install).flat_map(files_to_install),
         );
-        for globs in [&mut tree.send, &mut tree.artifacts] {
+        tree.coverage_files = coverage_files(spec.variants.iter().flat_map(|it| &it.pytest.args));
+        for globs in [&mut tree.send, &mut tree.artifacts, &mut tree.coverage_files] {
             globs.sort();
             globs.dedup();
         }
@@ -119,6 +129,19 @@ impl Plan {
         let options = self.flags().devices.options();
         let is_shared = self.variants.iter().all(|it| it.flags.devices.kind() == options.kind);
         DeviceOptions { kind: options.kind.filter(|_| is_shared), ..options }
+    }
+}
+
+/// Every test gets the lease that the process had, whatever it asks for, and one try.
+fn as_replay(Request { variant, pytest, .. }: &mut Request, need: Need, is_interleaved: bool) {
+    let built_in = ["multiaccelerator", "accelerators"]
+        .map(|name| Marker { name: name.into(), ..Marker::default() });
+    pytest.markers.splice(..0, built_in);
+    pytest.markers.iter_mut().for_each(|marker| marker.need = Some(need));
+    pytest.rules.iter_mut().for_each(|rule| (rule.need, rule.isolates) = (None, None));
+    (pytest.usual_need, variant.policy) = (Some(need), Policy::default());
+    if is_interleaved {
+        pytest.collect = CollectMode::Whole;
     }
 }
 

@@ -102,6 +102,11 @@ impl Config {
         })
     }
 
+    /// As `[run]` has it, unfilled.
+    pub fn default_of(&self, key: &str) -> Option<&str> {
+        Some(&self.defaults.settings.get(key)?.first()?.text)
+    }
+
     pub fn error(&self, line: Option<usize>, message: impl Into<String>) -> ConfigError {
         ConfigError { path: self.path.clone(), problem: Problem::near(line, message) }
     }

@@ -21,7 +21,9 @@ pub fn devices(text: &str) -> Result<Devices, &'static str> {
 /// A number without a unit is bytes, so a small one is surely a mistake.
 pub fn size(text: &str) -> Result<u64, &'static str> {
     let bytes = text.parse::<bytesize::ByteSize>().ok().map(|size| size.as_u64());
-    bytes.filter(|bytes| *bytes >= 1_000_000).ok_or("a size is like 500MB or 8GiB")
+    bytes
+        .filter(|bytes| *bytes >= 1_000_000)
+        .ok_or("a size is like 500MB or 8GiB, and at least 1MB")
 }
 
 pub fn need(devices: Option<Devices>, memory: Option<u64>) -> Option<Need> {

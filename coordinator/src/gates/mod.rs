@@ -16,8 +16,12 @@ use tokio::sync::watch;
 use crate::log::LogReader;
 use crate::sqlite::{self, Contents, Schema};
 
-const SCHEMA: Schema =
-    Schema { application_id: 0x6368_6761, format: 1, tables: include_str!("schema.sql") };
+const SCHEMA: Schema = Schema {
+    application_id: 0x6368_6761,
+    format: 1,
+    tables: include_str!("schema.sql"),
+    migrations: &[],
+};
 const KEPT_ROWS: u32 = 200_000;
 /// Of one commit, the latest.
 const ROWS_SHOWN: u32 = 2000;
@@ -41,20 +45,15 @@ impl Gates {
         let path = state_dir.join("gate.sqlite");
         let open = || -> Result<_, Box<dyn std::error::Error>> {
             let mut connection = sqlite::open(&path)?;
-            match SCHEMA.look_for(&connection)? {
+            match SCHEMA.adopt(&mut connection)? {
                 Contents::Ours => {}
                 Contents::Newer(format) => {
                     return Err(
                         format!("it has format {format}, from a later chipherd. Upgrade.").into()
                     );
                 }
-                Contents::Foreign => {
+                _ => {
                     return Err("it is not chipherd's. Choose another --state-dir.".into());
-                }
-                Contents::Nothing => {
-                    let transaction = connection.transaction()?;
-                    SCHEMA.create(&transaction)?;
-                    transaction.commit()?;
                 }
             }
             connection.execute("DELETE FROM evidence WHERE id <= (SELECT id FROM evidence ORDER BY id DESC LIMIT 1 OFFSET ?)", [KEPT_ROWS])?;

@@ -4,14 +4,20 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use chipherd_model::{DeviceKind, FileHistory, Histories, Need, RunId, test_key};
+use chipherd_model::{
+    DeviceKind, FileHistory, Histories, Need, Outcome, RunId, Standouts, test_key,
+};
 use rusqlite::{Connection, ErrorCode, Transaction, TransactionBehavior, params};
 
 use super::observation::{FileSeen, SuiteSeen};
 use crate::sqlite::{self, Contents, Schema};
 
-const SCHEMA: Schema =
-    Schema { application_id: 0x6368_6869, format: 1, tables: include_str!("schema.sql") };
+const SCHEMA: Schema = Schema {
+    application_id: 0x6368_6869,
+    format: 2,
+    tables: include_str!("schema.sql"),
+    migrations: &["ALTER TABLE tests ADD COLUMN recent TEXT NOT NULL DEFAULT ''"],
+};
 /// About two million tests. Beyond it the files that ran longest ago are forgotten.
 const MAX_BYTES: i64 = 256 << 20;
 const MAX_AGE: Duration = Duration::from_secs(90 * 24 * 3600);
@@ -84,6 +90,12 @@ impl Database {
         Ok(histories)
     }
 
+    pub fn standouts(&self, project: &str, limit: u32) -> Result<Standouts, HistoryError> {
+        let recent =
+            if matches!(SCHEMA.look_for(&self.0)?, Contents::Ours) { "recent" } else { "''" };
+        Ok(super::standouts::read(&self.0, recent, project, limit)?)
+    }
+
     /// Replaces a file that is damaged.
     pub fn update(
         path: &Path,
@@ -115,7 +127,7 @@ fn connect(path: &Path) -> Result<Connection, HistoryError> {
 fn has_tables(connection: &Connection) -> Result<bool, HistoryError> {
     match SCHEMA.look_for(connection)? {
         Contents::Nothing => Ok(false),
-        Contents::Ours => Ok(true),
+        Contents::Ours | Contents::Older(_) => Ok(true),
         Contents::Newer(format) => Err(HistoryError::Newer(format)),
         Contents::Foreign => Err(HistoryError::Foreign),
     }
@@ -163,9 +175,8 @@ fn write(
     }
     let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
     // Again, since another run may have been first.
-    if !has_tables(&transaction)? {
-        SCHEMA.create(&transaction)?;
-    }
+    has_tables(&transaction)?;
+    SCHEMA.bring_up_to_date(&transaction)?;
     for suite in suites {
         suite.files.iter().try_for_each(|file| write_file(&transaction, run, suite, file))?;
     }
@@ -199,14 +210,21 @@ fn write_file(
 
     // A test that fails may end early, and would then go last when it is mended.
     let mut upsert = transaction.prepare_cached(
-        "INSERT INTO tests VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8)
+        "INSERT INTO tests VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9)
          ON CONFLICT DO UPDATE SET
-             devices = ?3, memory_bytes = ?4, hosts = ?5, seen = ?8, outcome = coalesce(?7, outcome),
+             devices = ?3, memory_bytes = ?4, hosts = ?5, seen = ?8,
+            recent = substr(recent || ?9, -30), outcome = coalesce(?7, outcome),
              duration = iif(?7 IN ('failed', 'error'), max(?6, coalesce(duration, 0)), coalesce(?6, duration))",
     )?;
     for test in file.tests.iter().filter(|test| test.id.len() <= MAX_ID_BYTES) {
         let Need { devices, memory_bytes, hosts } = test.need;
         let outcome = test.result.map(|(outcome, _)| outcome.name());
+        let letter = match test.result.map(|(outcome, _)| outcome) {
+            Some(Outcome::Failed | Outcome::Error) => "F",
+            Some(_) if test.is_flaky => "R",
+            Some(Outcome::Passed | Outcome::XPassed) => ".",
+            _ => "",
+        };
         let time = test.result.map(|(_, time)| micros(time));
         upsert.execute(params![
             id,
@@ -216,7 +234,8 @@ fn write_file(
             hosts,
             time,
             outcome,
-            runs
+            runs,
+            letter
         ])?;
     }
     let has_seen_all = suite.selection.is_empty() && !file.import_failed && suite.is_complete;

@@ -4,13 +4,14 @@
 
 mod database;
 mod observation;
+mod standouts;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use chipherd_model::{Event, Histories, RunId, RunSpec, RunStatus};
+use chipherd_model::{Event, Histories, RunId, RunSpec, RunStatus, Standouts};
 use chipherd_proto::FromWire;
 use tokio::sync::watch;
 use tokio::task::spawn_blocking;
@@ -30,6 +31,11 @@ pub struct HistoryStore {
     recording: watch::Sender<()>,
     /// Reading goes through more of the file than writing does, and finds more damage.
     is_damaged: Arc<AtomicBool>,
+}
+
+/// Of one project, or of all if that is empty.
+pub fn standouts(state_dir: &Path, project: &str, limit: u32) -> Result<Standouts, String> {
+    HistoryStore::new(state_dir).standouts(project, limit)
 }
 
 impl HistoryStore {
@@ -97,6 +103,14 @@ impl HistoryStore {
                 Err(error) => store.warn("update", &error),
             }
         }
+    }
+
+    /// Blocks.
+    pub fn standouts(&self, project: &str, limit: u32) -> Result<Standouts, String> {
+        let read = Database::open(&self.path)
+            .and_then(|it| it.map(|it| it.standouts(project, limit)).transpose());
+        read.map(Option::unwrap_or_default)
+            .map_err(|why| format!("cannot read {}: {why}", self.path.display()))
     }
 
     /// Returns when the runs that have ended are recorded.

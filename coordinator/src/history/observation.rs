@@ -37,6 +37,7 @@ pub struct TestSeen {
     pub need: Need,
     /// `None` if the run did not come to it.
     pub result: Option<(Outcome, Duration)>,
+    pub is_flaky: bool,
 }
 
 #[derive(Default)]
@@ -119,7 +120,12 @@ impl Timings {
             let (case, result) = (&state.case, self.results.get(&id).copied());
             let Some(file) = case.file else { continue };
             if case.kind == CaseKind::Test {
-                let test = TestSeen { id: case.id.clone(), need: case.need, result };
+                let test = TestSeen {
+                    id: case.id.clone(),
+                    need: case.need,
+                    result,
+                    is_flaky: variant.is_flaky(state),
+                };
                 files.entry(file).or_default().tests.push(test);
             } else if state.outcome.is_some_and(Outcome::is_bad)
                 && (result.is_some() || self.imports.contains_key(&file))

@@ -1,4 +1,4 @@
--- Format 1 of history.sqlite. Times are microseconds.
+-- Format 2 of history.sqlite. Times are microseconds.
 
 CREATE TABLE files (
     id INTEGER PRIMARY KEY,
@@ -22,5 +22,6 @@ CREATE TABLE tests (
     duration INTEGER,               -- NULL until it has run
     outcome TEXT,
     seen INTEGER NOT NULL,          -- files.runs, as of the latest run that had it
+    recent TEXT NOT NULL DEFAULT '',  -- its last 30 runs: . passed, F failed, R passed when tried again
     PRIMARY KEY (file, id)
 ) WITHOUT ROWID;

@@ -16,8 +16,12 @@ use rusqlite::{Connection, params};
 use crate::core::{Core, Step};
 use crate::sqlite::{self, Contents, Schema};
 
-const SCHEMA: Schema =
-    Schema { application_id: 0x6368_6a6f, format: 1, tables: include_str!("schema.sql") };
+const SCHEMA: Schema = Schema {
+    application_id: 0x6368_6a6f,
+    format: 1,
+    tables: include_str!("schema.sql"),
+    migrations: &[],
+};
 const FINGERPRINT: &str = env!("CORE_FINGERPRINT");
 const PIECE_BYTES: usize = 1 << 20;
 /// A checkpoint is due after so many bytes of steps, or so much time. Both bound a replay.
@@ -78,15 +82,10 @@ impl Journal {
             // A run's variables are in it. SQLite gives its side files the same mode.
             File::options().create(true).append(true).mode(0o600).open(&path)?;
             let mut connection = sqlite::open(&path)?;
-            match SCHEMA.look_for(&connection)? {
+            match SCHEMA.adopt(&mut connection)? {
                 Contents::Ours => {}
                 Contents::Newer(format) => return Err(Cause::Newer(format)),
-                Contents::Foreign => return Err(Cause::Foreign),
-                Contents::Nothing => {
-                    let transaction = connection.transaction()?;
-                    SCHEMA.create(&transaction)?;
-                    transaction.commit()?;
-                }
+                _ => return Err(Cause::Foreign),
             }
             connection.execute_batch("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA journal_size_limit = 16000000")?;
             Ok((connection, lock))

@@ -1,14 +1,24 @@
+use std::time::Duration;
+
 use chipherd_proto::v1::pool_server::Pool;
 use chipherd_proto::{ToWire, v1};
-use tonic::{Request, Response};
+use tonic::{Request, Response, Status};
 
-use super::{Answer, Service};
+use super::{Answer, Service, shutting_down};
 use crate::hub::Input;
 
 #[tonic::async_trait]
 impl Pool for Service {
     async fn status(&self, _: Request<v1::Empty>) -> Answer<v1::PoolStatus> {
         Ok(Response::new(self.ask(Input::Status).await?.to_wire()))
+    }
+
+    async fn history(&self, request: Request<v1::HistoryRequest>) -> Answer<v1::Standouts> {
+        let (v1::HistoryRequest { project, limit }, history) =
+            (request.into_inner(), self.shared.history.clone());
+        let _ = tokio::time::timeout(Duration::from_secs(2), history.settle()).await;
+        let read = tokio::task::spawn_blocking(move || history.standouts(&project, limit)).await;
+        Ok(Response::new(read.map_err(shutting_down)?.map_err(Status::internal)?.to_wire()))
     }
 
     async fn drain(&self, request: Request<v1::WorkerName>) -> Answer<v1::Empty> {

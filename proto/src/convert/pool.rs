@@ -4,6 +4,8 @@ use super::same_fields;
 use crate::v1;
 
 same_fields! {
+    Standouts { slowest, flakiest }
+    TestHistory { id, suite, kind, duration, recent }
     Evidence { id, subject, is_outside, exit_code, failed_variants }
     PoolStatus { release, workers, runs }
     WorkerStatus { name, is_connected, is_draining, labels, devices, troubles, leases }

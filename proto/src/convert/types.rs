@@ -28,7 +28,7 @@ same_fields! {
     Lease { devices, shares }
     PytestSpec {
         python, workspace, args, env, collect, backend, seed, limits, compile_cache, tree, workdir,
-        container, install, secrets, hold, usual_need, markers, rules, run_has_secrets
+        container, install, secrets, hold, usual_need, markers, rules, run_has_secrets, selection
     }
     Marker { name, need, kinds }
     Rule { paths, need, kinds, isolates }
@@ -37,14 +37,19 @@ same_fields! {
     Install { requirements, wheels, args, setup, cache_key, timeout }
     Hold { when, limit }
     Subject { name, commit, key, not_counted }
-    SentTree { manifest, origin, folder, artifacts }
+    SentTree { manifest, origin, folder, artifacts, coverage_files }
+    Selection { tests, files, is_sequence }
     Artifact { path, digest }
     Limits { timeout, startup_timeout, memory_bytes }
     Settings {
         maxfail, max_processes, collect_only, whole_because, verbosity,
-        junit_path, junit_prefix, junit_suite_name, cache_dir, repeat_args, selection, keeps_files_whole
+        junit_path, junit_prefix, junit_suite_name, cache_dir, repeat_args, selection, keeps_files_whole, junit_logging,
+        junit_times_call, durations, durations_min_micros, measures_coverage
     }
-    Detail { message, text, stdout, stderr, log }
+    Detail { message, text, stdout, stderr, log, location, properties, definition, phase_micros }
+    Location { file, line }
+    Gleanings { suite_properties, warnings, coverage, has_reported_coverage }
+    Warning { text, count, tests }
     Report { outcome, duration, detail, wants_more_devices, involves_earlier_tests }
     Stop { cause, message }
 }

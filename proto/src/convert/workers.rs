@@ -10,14 +10,17 @@ same_values! {
 
 same_fields! {
     Command { to, order }
-    Start { pytest, kind, kind_was_chosen, lease, spoiled_files, slots, image, is_for_shell }
+    Start {
+        pytest, kind, kind_was_chosen, lease, spoiled_files, slots, image, is_for_shell,
+        combines_coverage, coverage_parts
+    }
     Ready { settings, versions, files_digest }
     ListedFile { key, path, node_id, size, names_larger_need, names_group, need, is_isolated }
     SuiteStatus { status, only_if_empty }
     Findings { tests, problems }
     FoundTest { id, occurrence, need, batch, affinity, skip_reason }
     Problem { id, report, certainty }
-    End { fault, is_blameless, spoiled_file, in_test, shell }
+    End { fault, is_blameless, spoiled_file, in_test, shell, gleanings }
 }
 
 both_ways!(

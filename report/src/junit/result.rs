@@ -1,65 +1,108 @@
-//! The children of a `testcase`. `place` is where the attempt ran.
+//! From a test's attempts to its case.
 
 use std::io;
 
-use chipherd_model::{Detail, Outcome};
+use chipherd_model::{CaseId, Detail, Outcome, Settings, VariantId, VariantState, text};
 
-use super::xml::Xml;
+use super::case::{Case, CaseResult, Element, append};
+use super::fitting::Cut;
+use crate::node_id;
+use crate::record::{Kept, Record};
 
-/// There is one outcome at most: to some readers a skip hides a failure.
-pub fn write(
-    xml: &mut Xml,
-    outcome: Outcome,
-    detail: &Detail,
-    place: Option<String>,
-) -> io::Result<()> {
-    let (text, message) =
-        (with_place(&detail.text, place.as_deref()), ("message", &*detail.message));
+/// `None` is a pass.
+pub fn element(outcome: Option<Outcome>) -> Option<Element> {
     match outcome {
-        Outcome::Passed | Outcome::XPassed if place.is_none() => {}
-        Outcome::Passed | Outcome::XPassed => xml.leaf(3, "system-out", &[], &text)?,
-        Outcome::Failed => xml.leaf(3, "failure", &[message], &text)?,
-        Outcome::Error => xml.leaf(3, "error", &[message], &text)?,
-        Outcome::Skipped => xml.leaf(3, "skipped", &[("type", "pytest.skip"), message], &text)?,
-        Outcome::XFailed => xml.leaf(3, "skipped", &[("type", "pytest.xfail"), message], &text)?,
-    }
-    write_output(xml, 3, detail)
-}
-
-/// A failure as Surefire writes one that was tried again.
-pub fn write_earlier(
-    xml: &mut Xml,
-    own: Outcome,
-    last: Outcome,
-    detail: &Detail,
-    place: Option<String>,
-) -> io::Result<()> {
-    let (name, kind) = match (last.is_bad(), own) {
-        (false, Outcome::Failed) => ("flakyFailure", "failure"),
-        (false, _) => ("flakyError", "error"),
-        (true, Outcome::Failed) => ("rerunFailure", "failure"),
-        (true, _) => ("rerunError", "error"),
-    };
-    xml.open(3, name, &[("type", kind), ("message", &detail.message)])?;
-    xml.leaf(4, "stackTrace", &[], &with_place(&detail.text, place.as_deref()))?;
-    write_output(xml, 4, detail)?;
-    xml.close(3, name)
-}
-
-fn with_place(text: &str, place: Option<&str>) -> String {
-    match place {
-        Some(place) if text.is_empty() => format!("[ran on {place}]"),
-        Some(place) => format!("{text}\n\n[ran on {place}]"),
-        None => text.to_owned(),
+        None | Some(Outcome::Error) => Some(Element::Error),
+        Some(Outcome::Failed) => Some(Element::Failure),
+        Some(Outcome::Skipped | Outcome::XFailed) => Some(Element::Skipped),
+        Some(Outcome::Passed | Outcome::XPassed) => None,
     }
 }
 
-fn write_output(xml: &mut Xml, depth: usize, detail: &Detail) -> io::Result<()> {
-    let stdout = [&*detail.stdout, &detail.log].concat();
-    for (element, text) in [("system-out", &stdout), ("system-err", &detail.stderr)] {
-        if !text.is_empty() {
-            xml.leaf(depth, element, &[], text)?;
+pub struct Cases<'a> {
+    pub id: VariantId,
+    pub variant: &'a VariantState,
+    pub record: &'a Record,
+    pub prefix: String,
+    pub cut: Cut,
+}
+
+impl Cases<'_> {
+    /// There is one outcome at most: to some readers a skip hides a failure.
+    pub fn get(&self, id: CaseId) -> io::Result<Case> {
+        let (classname, name) =
+            node_id::junit_names(&self.variant.cases[id.index()].case.id, Some(&self.prefix));
+        let mut case = Case { classname, name, seconds: Some(0.0), ..Case::default() };
+        let Some((last, earlier)) = self.record.attempts(self.id, id).split_last() else {
+            case.results.push(CaseResult::saying(
+                Element::Error,
+                "no result: the run ended without one for this test".into(),
+            ));
+            return Ok(case);
+        };
+        let mut detail = self.record.detail(last)?;
+        let call = detail.phase_micros.get(1).filter(|_| self.variant.settings.junit_times_call);
+        case.seconds =
+            Some(call.map_or(last.duration.as_secs_f64(), |micros| *micros as f64 / 1e6));
+        (case.file, case.line) =
+            detail.definition.take().map(|it| (it.file, it.line.saturating_sub(1))).unzip();
+        case.properties = detail
+            .properties
+            .drain(..)
+            .map(|(name, value)| (name, text::clip(&value, self.cut.text).into()))
+            .collect();
+
+        let mut result = self.result(last, detail, last.outcome.is_bad() || !earlier.is_empty());
+        (case.stdout, case.stderr) =
+            (std::mem::take(&mut result.stdout), std::mem::take(&mut result.stderr));
+        let kind = match last.outcome {
+            Outcome::Skipped => Some("pytest.skip".into()),
+            Outcome::XFailed => Some("pytest.xfail".into()),
+            _ => None,
+        };
+        match element(Some(last.outcome)) {
+            Some(element) => case.results.push(CaseResult { element, kind, ..result }),
+            None => append(&mut case.stdout, &result.text),
+        }
+        for attempt in earlier.iter().filter(|attempt| attempt.outcome.is_bad()) {
+            let (element, kind) = match (last.outcome.is_bad(), attempt.outcome) {
+                (false, Outcome::Failed) => (Element::FlakyFailure, "failure"),
+                (false, _) => (Element::FlakyError, "error"),
+                (true, Outcome::Failed) => (Element::RerunFailure, "failure"),
+                (true, _) => (Element::RerunError, "error"),
+            };
+            case.results.push(CaseResult {
+                element,
+                kind: Some(kind.into()),
+                ..self.result(attempt, self.record.detail(attempt)?, true)
+            });
+        }
+        Ok(case)
+    }
+
+    fn result(&self, attempt: &Kept, detail: Detail, names_place: bool) -> CaseResult {
+        let place = attempt
+            .process
+            .filter(|_| names_place)
+            .map(|it| format!("[ran on {}]", self.variant.describe_process(it)));
+        let parts = [text::clip(&detail.text, self.cut.text).into_owned()].into_iter().chain(place);
+        let (stdout, stderr) = streams(&detail, &self.variant.settings);
+        CaseResult {
+            message: Some(text::clip(&detail.message, self.cut.message).into()),
+            text: text::join(parts.filter(|part| !part.is_empty()), "\n\n"),
+            stdout: text::clip(&stdout, self.cut.output).into(),
+            stderr: text::clip(stderr, self.cut.output).into(),
+            ..CaseResult::default()
         }
     }
-    Ok(())
+}
+
+/// Where `junit_logging` is not set, a failure has all its output.
+fn streams<'a>(detail: &'a Detail, settings: &Settings) -> (String, &'a str) {
+    let only = |text: &'a str, modes: &[&str]| match settings.junit_logging.as_deref() {
+        Some(mode) if mode != "all" && !modes.contains(&mode) => "",
+        _ => text,
+    };
+    let stdout = [only(&detail.stdout, &["system-out", "out-err"]), only(&detail.log, &["log"])];
+    (stdout.concat(), only(&detail.stderr, &["system-err", "out-err"]))
 }

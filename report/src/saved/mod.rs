@@ -2,6 +2,7 @@
 //!
 //! The list of tests is a parameter, so that it can be written as a stream and skipped in reading.
 
+mod abridged;
 mod read;
 mod write;
 
@@ -10,6 +11,7 @@ use std::collections::BTreeMap;
 use chipherd_model::{Detail, Outcome};
 use serde::{Deserialize, Serialize};
 
+pub use self::abridged::Abridged;
 pub use self::read::{ReadError, evidence};
 pub use self::write::{record_check, write, write_unfinished};
 
@@ -98,16 +100,34 @@ pub struct Test {
     pub file: Option<String>,
     pub outcome: Option<Outcome>,
     pub flaky: bool,
+    pub cause: Option<String>,
     pub attempts: Vec<Attempt>,
 }
 
 #[derive(Serialize, Deserialize)]
 pub struct Attempt {
     pub outcome: Outcome,
+    pub sequence: u64,
     pub process: Option<u32>,
     pub worker: Option<String>,
     pub devices: Vec<u32>,
     pub start: f64,
     pub seconds: f64,
     pub detail: Option<Detail>,
+}
+
+impl Test {
+    pub fn has_failed(&self) -> bool {
+        self.outcome.is_some_and(Outcome::is_bad)
+    }
+
+    pub fn was_not_run(&self) -> bool {
+        let last = self.attempts.last().filter(|it| it.process.is_none());
+        last.and_then(|it| it.detail.as_ref()).is_some_and(|it| says_not_run(&it.message))
+    }
+}
+
+/// The scheduler's words for what a stop has cut off. In JUnit nothing else tells that from a skip.
+pub fn says_not_run(message: &str) -> bool {
+    ["not run: ", "not opened: ", "not imported again"].iter().any(|it| message.starts_with(it))
 }

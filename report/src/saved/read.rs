@@ -1,5 +1,5 @@
 use std::fs::File;
-use std::io::{BufRead, BufReader};
+use std::io::{self, BufRead, BufReader, BufWriter, Seek, Write};
 use std::path::{Path, PathBuf};
 
 use chipherd_model::{Evidence, RunId, Subject};
@@ -34,6 +34,18 @@ fn parse<T: DeserializeOwned>(path: &Path) -> Result<T, String> {
 }
 
 impl<Tests: DeserializeOwned> Run<Tests> {
+    /// By way of a file, so that no more than is kept of it is ever in memory.
+    pub(crate) fn through(
+        mut file: File,
+        write: impl FnOnce(&mut dyn Write) -> io::Result<()>,
+    ) -> io::Result<Self> {
+        let mut out = BufWriter::new(&file);
+        write(&mut out).and_then(|()| out.flush())?;
+        drop(out);
+        file.rewind()?;
+        Ok(serde_json::from_reader(BufReader::new(file))?)
+    }
+
     pub fn read(path: &Path) -> Result<Self, ReadError> {
         let run = parse::<Self>(path);
         let version = run

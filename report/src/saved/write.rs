@@ -1,4 +1,3 @@
-use std::collections::HashSet;
 use std::io::{self, Write};
 use std::path::Path;
 use std::time::{Duration, SystemTime};
@@ -49,14 +48,17 @@ pub fn write(
     out.write_all(b"\n")
 }
 
-/// So that a gate does not take an earlier run for the latest, while this one goes on or if it dies.
-pub fn write_unfinished(id: RunId, subject: &Subject, out: &mut dyn Write) -> io::Result<()> {
-    let profile = Some(subject.name.clone());
+pub fn write_unfinished(
+    id: RunId,
+    subject: Option<&Subject>,
+    out: &mut dyn Write,
+) -> io::Result<()> {
+    let profile = subject.map(|it| it.name.clone()).filter(|name| !name.is_empty());
     let run: Run = Run {
         profile,
         verdict: "running".into(),
         exit_code: None,
-        ..head(id, Some(subject), Verdict::Broken)
+        ..head(id, subject, Verdict::Broken)
     };
     Ok(serde_json::to_writer(out, &run)?)
 }
@@ -164,25 +166,24 @@ impl Source<'_> {
         Some(Process { id: id.0, worker, devices, start, ready, end, imports: imports.collect() })
     }
 
-    fn test(self, id: CaseId, flaky: bool) -> io::Result<Test> {
+    fn test(self, id: CaseId) -> io::Result<Test> {
         let state = &self.variant.cases[id.index()];
         let kind = match state.case.kind {
             CaseKind::Test => "test",
             CaseKind::Collector => "collector",
             CaseKind::Fault => "fault",
         };
+        let attempts = self.record.attempts(self.id, id).iter().map(|it| self.attempt(it));
+        let attempts: Vec<_> = attempts.collect::<Result<_, _>>()?;
+        let failure = attempts.iter().rfind(|it| it.outcome.is_bad());
         Ok(Test {
             id: state.case.id.to_string(),
             kind: kind.into(),
             file: state.case.file.and_then(|file| self.path_of(file)),
             outcome: state.outcome,
-            flaky,
-            attempts: self
-                .record
-                .attempts(self.id, id)
-                .iter()
-                .map(|it| self.attempt(it))
-                .collect::<Result<_, _>>()?,
+            flaky: self.variant.is_flaky(state),
+            cause: failure.and_then(|it| it.detail.as_ref()).map(crate::cause::of),
+            attempts,
         })
     }
 
@@ -190,6 +191,7 @@ impl Source<'_> {
         let (worker, devices) = kept.process.and_then(|it| self.place(it)).unzip();
         Ok(Attempt {
             outcome: kept.outcome,
+            sequence: kept.sequence,
             process: kept.process.map(|it| it.0),
             worker,
             devices: devices.unwrap_or_default(),
@@ -202,11 +204,9 @@ impl Source<'_> {
 
 impl Serialize for Source<'_> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let flaky: HashSet<_> = self.variant.flaky().map(std::ptr::from_ref).collect();
         let mut tests = serializer.serialize_seq(None)?;
         for id in self.variant.cases_in_order() {
-            let is_flaky = flaky.contains(&std::ptr::from_ref(&self.variant.cases[id.index()]));
-            tests.serialize_element(&self.test(id, is_flaky).map_err(S::Error::custom)?)?;
+            tests.serialize_element(&self.test(id).map_err(S::Error::custom)?)?;
         }
         tests.end()
     }

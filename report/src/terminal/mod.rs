@@ -1,6 +1,7 @@
 //! What a person sees: a heading, failures as they happen, progress, and a summary.
 
 mod advice;
+mod extras;
 mod heading;
 mod printer;
 mod progress;
@@ -15,12 +16,14 @@ use chipherd_model::{Attempt, RunState, VariantEvent, VariantId, VariantState};
 
 use console::Style;
 
+use self::extras::Extras;
 use self::heading::Heading;
 use self::progress::Progress;
 use self::screen::Screen;
 use self::summary::Summary;
 pub use self::words::printable;
 use self::words::{tag, whole_time};
+use crate::{WriteError, github};
 
 /// How the commands begin that a user is shown.
 pub struct Commands {
@@ -30,7 +33,31 @@ pub struct Commands {
     pub shell: Vec<String>,
 }
 
+/// What is said once the files are written.
+#[derive(Default)]
+pub struct Ending {
+    reports: Vec<PathBuf>,
+    notes: Vec<String>,
+    pub errors: Vec<String>,
+    /// For GitHub's runner.
+    pub commands: Vec<String>,
+}
+
+impl Ending {
+    pub fn note(&mut self, written: Result<(Vec<PathBuf>, Vec<String>), WriteError>) {
+        match written {
+            Ok((paths, notes)) => {
+                self.reports.extend(paths);
+                self.notes.extend(notes);
+            }
+            Err(error) => self.errors.push(error.to_string()),
+        }
+    }
+}
+
 pub struct Terminal {
+    extras: Extras,
+    fence_end: Option<String>,
     shell: Vec<String>,
     screen: Screen,
     heading: Heading,
@@ -41,7 +68,23 @@ pub struct Terminal {
 impl Terminal {
     pub fn new(Commands { repeat, shell }: Commands) -> Self {
         let (heading, progress) = (Heading::default(), Progress::new());
-        Self { shell, screen: Screen::new(), heading, progress, summary: Summary::new(repeat) }
+        Self {
+            extras: Extras::default(),
+            fence_end: None,
+            shell,
+            screen: Screen::new(),
+            heading,
+            progress,
+            summary: Summary::new(repeat),
+        }
+    }
+
+    pub(crate) fn begin(&mut self) {
+        if github::is_on() {
+            let [start, end] = github::fence();
+            self.screen.line(start);
+            self.fence_end = Some(end);
+        }
     }
 
     pub(crate) fn handle(&mut self, id: VariantId, variant: &VariantState, event: &VariantEvent) {
@@ -75,6 +118,7 @@ impl Terminal {
                     Style::new().bold().apply_to(printable(&format!("  {command} {shell:016x}"))),
                 );
             }
+            VariantEvent::Gleaned(gleanings) => self.extras.add_warnings(&gleanings.warnings),
             VariantEvent::Released(_) => screen.note(&tagged("the hold has ended")),
             VariantEvent::Output(text) => screen.write(&printable(text)),
             VariantEvent::Stopped(stop) if !stop.is_failure() => {
@@ -85,6 +129,7 @@ impl Terminal {
     }
 
     fn attempted(&mut self, id: VariantId, variant: &VariantState, attempt: &Attempt) {
+        self.extras.add_attempt(variant, attempt);
         let is_news = self.summary.record(id, variant, attempt);
         let was_retried =
             variant.cases.get(attempt.case.index()).is_some_and(|case| !case.failed_in.is_empty());
@@ -100,9 +145,12 @@ impl Terminal {
         self.screen.flush();
     }
 
-    pub(crate) fn finish(mut self, state: &RunState, reports: &[PathBuf], errors: &[String]) {
+    pub(crate) fn finish(mut self, state: &RunState, ending: Ending) {
         self.screen.end_live_view();
-        self.summary.show(&mut self.screen, state, reports);
+        self.extras.show(&mut self.screen);
+        ending.notes.iter().for_each(|note| self.screen.note(note));
+        self.summary.show(&mut self.screen, state, &ending.reports);
+        self.fence_end.iter().chain(&ending.commands).for_each(|line| self.screen.line(line));
         let failures = state.variants.iter().filter_map(|variant| {
             let stop = variant.stop.as_ref().filter(|stop| stop.is_failure());
             let why = stop.map(|stop| &*stop.message).or(variant
@@ -111,6 +159,6 @@ impl Terminal {
             Some(tag(variant) + why?)
         });
         let failures: Vec<_> = failures.collect();
-        self.screen.finish(failures.iter().chain(errors));
+        self.screen.finish(failures.iter().chain(&ending.errors));
     }
 }

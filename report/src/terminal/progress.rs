@@ -55,7 +55,7 @@ impl Totals {
         Self {
             settled: sum(VariantState::settled),
             cases: sum(VariantState::expected_results),
-            opened: sum(|variant| variant.files_opened),
+            opened: sum(|variant| variant.opened.len()),
             files: sum(|variant| variant.files.len()),
         }
     }

@@ -9,6 +9,10 @@ use console::Style;
 /// Tests' text can neither move the cursor nor recolour the screen. Colour codes are dropped, and
 /// other control characters are spelled out.
 pub fn printable(text: &str) -> Cow<'_, str> {
+    crate::github::defuse(without_controls(text))
+}
+
+fn without_controls(text: &str) -> Cow<'_, str> {
     let is_unsafe = |c: char| c.is_control() && c != '\n' && c != '\t';
     if !text.contains(is_unsafe) {
         return text.into();

@@ -36,6 +36,7 @@ impl Variant {
             // One that is starting may yet list other files, unless its like has been there before.
             let is_proven = |worker| self.sites.get(worker).is_some_and(|site| site.proven);
             let is_spare = |p: &Process| match p.state {
+                State::Claimed | State::Starting if self.coverage.is_due() => false,
                 State::Starting => p.need == self.usual_need() && p.workers().all(is_proven),
                 _ => matches!(p.state, State::Idle | State::Claimed),
             };
@@ -43,7 +44,7 @@ impl Variant {
             for id in spare.map(|(id, _)| *id).collect::<Vec<_>>() {
                 self.seal_fate(cx, id, Fate::ToldToFinish);
             }
-            if self.processes.is_empty() {
+            if self.processes.is_empty() && !self.awaits_coverage(cx) {
                 self.phase = Phase::Closing { give_up: None };
             }
         }

@@ -63,6 +63,7 @@ impl Variant {
         }
         let Some(process) = self.processes.remove(&id) else { return };
         cx.images.process_ended(self.process_ref(id));
+        self.glean(cx, end.gleanings, process.made_progress);
         self.idle.remove(&id);
         self.unbalanced = true;
         if let Some(helper) = process.recall_for {

@@ -6,6 +6,7 @@ mod admission;
 mod affinity;
 mod changeover;
 mod collection;
+mod coverage;
 mod dispatch;
 mod ending;
 mod escalation;
@@ -58,6 +59,7 @@ pub struct Variant {
     id: VariantId,
     spec: VariantSpec,
     submitted: Duration,
+    submitter: String,
     min_workers: usize,
     worker_wait: Duration,
     run_timeout: Option<Duration>,
@@ -101,6 +103,7 @@ pub struct Variant {
     cleared_for: BTreeSet<Need>,
     turns: turns::Turns,
     holds: holds::Holds,
+    coverage: coverage::Coverage,
     has_named_image: bool,
     /// The workers that keep a checkout or an environment for it.
     checkouts: BTreeSet<WorkerId>,
@@ -145,6 +148,7 @@ impl Variant {
             id,
             spec,
             submitted: now,
+            submitter: whole.submitter.clone(),
             min_workers: waits.min_workers.max(1) as usize,
             worker_wait: waits.worker_wait,
             run_timeout: waits.run_timeout,
@@ -174,6 +178,7 @@ impl Variant {
             cleared_for: BTreeSet::new(),
             turns: turns::Turns::default(),
             holds: holds::Holds::default(),
+            coverage: coverage::Coverage::default(),
             has_named_image: false,
             checkouts: BTreeSet::new(),
             processes_made: 0,
@@ -300,6 +305,16 @@ impl Variant {
     fn usual_need(&self) -> Need {
         let need = self.spec.pytest.usual_need.map(|need| admission::simplify(need, self.kind));
         need.filter(|need| self.sites.could_once_meet(*need)).unwrap_or_default()
+    }
+
+    /// For `chipherd replay`: one process runs what it is given, in order and to the end.
+    fn is_sequence(&self) -> bool {
+        self.spec.pytest.selection.as_ref().is_some_and(|it| it.is_sequence)
+    }
+
+    /// Whether a marker for several devices is reason to import a file on the whole host too.
+    fn has_larger_leases(&self) -> bool {
+        self.sites.largest() > 1 && !self.is_sequence()
     }
 
     fn isolates(&self, file: FileId) -> bool {

@@ -31,6 +31,9 @@ impl Variant {
         if !self.hands_out_work() {
             return;
         }
+        if self.coverage.is_due() {
+            return self.provision_reporter(cx);
+        }
         // Large needs first: small ones fit around them, and not the other way round.
         let needs: BTreeSet<Need> = self.queues.needs().chain(helpers.keys().copied()).collect();
         self.drop_needless_claims(cx, &needs);
@@ -143,10 +146,8 @@ impl Variant {
     }
 
     fn process_limit(&self) -> Option<usize> {
-        self.settings
-            .as_ref()
-            .map(|settings| settings.max_processes as usize)
-            .filter(|limit| *limit > 0)
+        let asked = self.settings.as_ref().map(|settings| settings.max_processes as usize);
+        self.is_sequence().then_some(1).or(asked).filter(|limit| *limit > 0)
     }
 
     /// The limit comes from pytest, so it is only known when the first processes have started.
@@ -179,6 +180,8 @@ impl Variant {
                         pytest: pytest.clone(),
                         image: tag.and_then(|tag| cx.images.get(self.run, tag)).cloned(),
                         is_for_shell: self.awaits_hold(),
+                        combines_coverage: true,
+                        coverage_parts: self.coverage.parts_to_report(),
                         kind: self.kind,
                         kind_was_chosen: self.spec.kind.is_some(),
                         lease,

@@ -155,6 +155,7 @@ impl Variant {
             Task::Shard(shard) if self.collects_whole() => Priority::Batch(shard.batch),
             Task::Shard(_) => Priority::AtOnce,
             Task::Pass if self.collects_whole() => Priority::AtOnce,
+            Task::Pass if self.is_sequence() => Priority::Batch(0),
             Task::Pass if file.listed.names_group => Priority::OfGroups,
             Task::Pass if file.history.as_ref().is_some_and(|it| it.has_failed) => {
                 Priority::FailedLastTime

@@ -146,7 +146,7 @@ impl Variant {
         }
         self.failures += 1;
         let limit = self.settings.as_ref().map_or(0, |settings| settings.maxfail);
-        if self.failures == limit && self.is_active() {
+        if self.failures == limit && self.is_active() && !self.is_sequence() {
             let message = format!(
                 "stopped after {} (--maxfail={limit})",
                 text::count(limit as usize, "failure")

@@ -214,7 +214,7 @@ impl Variant {
             if self.ledger[file].listed.names_group {
                 self.affinities.expect(file);
             }
-            if self.ledger[file].listed.names_larger_need && self.sites.largest() > 1 {
+            if self.ledger[file].listed.names_larger_need && self.has_larger_leases() {
                 self.want_pass(file, Need::WHOLE_HOST);
             }
         }

@@ -17,6 +17,8 @@ from .import_context import ImportContext
 from .needs import BadMarker, Needs, affinity_of, skip_reason
 from .options import RunOptions
 from .outcome import collection_report, error_report
+from .particulars import raised_at
+from .selection import Selection
 from .text import bounded_id
 from .whole import reason_to_collect_whole
 
@@ -32,6 +34,7 @@ class Collection:
         self._config, self._channel, self._mode, self._dist = config, channel, mode, options.dist
         self.files, self.needs = Files(config.invocation_params.dir), needs
         self.whole_because: str | None = None
+        self.selection: Selection | None = None
         self._batches: dict[pytest.Item, int] = {}
         # Stepwise hides the tests before its place, and with them their needs.
         self._suspects_all = mode == "whole" or options.is_stepwise
@@ -86,7 +89,8 @@ class Collection:
             file = self.files.of(collector)
             if not report.passed:
                 name, certainty = report.nodeid or file.key, _certainty(report, is_in_file)
-                file.problems.append(_problem(name, collection_report(report), certainty))
+                place = raised_at(self._config, internals.collection_error(report))
+                file.problems.append(_problem(name, collection_report(report, place), certainty))
         if isinstance(collector, pytest.Session):
             internals.forgive_unfound_args(collector, self._may_be_on_another_lease)
 
@@ -126,9 +130,9 @@ class Collection:
             self.files.of(siblings[0]).deselected += len(siblings)
 
     def send_list(self) -> None:
-        described = self.files.describe(
-            self.needs, self._suspects_all, has_groups=self._dist == "loadgroup"
-        )
+        listed = self.selection.of_files(self.files.all()) if self.selection else self.files.all()
+        has_groups = self._dist == "loadgroup"
+        described = self.files.describe(listed, self.needs, self._suspects_all, has_groups)
         for files in self._channel.chunks(described):
             self._channel.send("files", {"files": files, "last": False}, urgent=False)
         self._channel.send("files", {"files": [], "last": True})

@@ -75,7 +75,12 @@ class Files:
     def digest(self) -> str:
         return checksum("\0".join(sorted(self._by_key)))
 
-    def describe(self, needs: Needs, suspect_all: bool, has_groups: bool) -> list[Message]:
+    def all(self) -> list[TestFile]:
+        return list(self._by_key.values())
+
+    def describe(
+        self, files: list[TestFile], needs: Needs, suspect_all: bool, has_groups: bool
+    ) -> list[Message]:
         """`suspect_all` says that a larger lease may see more tests in any file."""
 
         @functools.cache
@@ -98,7 +103,7 @@ class Files:
                 and (names_group(text) or conftests_say(folder, names_group)),
             }
 
-        return list(map(describe, self._by_key.values()))
+        return list(map(describe, files))
 
     def _shown(self, path: Path) -> str:
         return str(path.relative_to(self._folder) if path.is_relative_to(self._folder) else path)

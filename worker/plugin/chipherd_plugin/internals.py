@@ -126,3 +126,11 @@ def base_temp_in_use(config: pytest.Config) -> Path | None:
 def remove_tree(path: Path) -> None:
     """Also where a test has left things read-only."""
     rm_rf(path)
+
+
+def is_ini_set(config: pytest.Config, name: str) -> bool:
+    """As opposed to having its default."""
+    inner = cast(Any, config)
+    overrides = getattr(config.option, "override_ini", None) or []
+    values = inner._inicfg if hasattr(inner, "_inicfg") else inner.inicfg
+    return name in values or any(it.startswith(f"{name}=") for it in overrides)

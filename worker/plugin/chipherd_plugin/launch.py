@@ -10,6 +10,11 @@ class Launch:
     folder: str
     #: In a checkout: the folder around it, where nothing belongs to the suite any more.
     ceiling: str | None
+    #: The suite's root here and, if it was sent, on the client.
+    root: str
+    origin: str | None
+    combines_coverage: bool
+    has_selection: bool
     collect: str
     seed: int
     #: The same in all processes of the variant, and in no others.
@@ -25,3 +30,7 @@ class Launch:
     compile_cache: tuple[str, int] | None
     #: The suite's own, each with its `need` and, on another kind of device, why to `skip`.
     markers: dict[str, dict[str, Any]]
+
+    @property
+    def variant(self) -> int:
+        return int(self.run_uid[13:16], 16)

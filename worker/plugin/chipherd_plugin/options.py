@@ -39,6 +39,7 @@ NEED_ALL_TESTS = {
 
 #: Left out of the command that repeats one test.
 _ONCE_ONLY = {"--lf", "--last-failed", "--ff", "--failed-first", "--sw", "--stepwise"}
+_USUAL_DURATIONS_MIN = 0.005
 _REPORT_FLAGS = {"--junitxml", "--junit-xml"}
 
 
@@ -50,6 +51,7 @@ class RunOptions:
     dist: str
     is_stepwise: bool
     max_processes: int
+    durations: int | None
     caveats: list[str]
 
 
@@ -69,6 +71,7 @@ def take_over(config: pytest.Config, launch: Launch) -> RunOptions:
         dist=getattr(option, "dist", "no"),
         is_stepwise=any(getattr(option, name, None) for name in NEED_ALL_TESTS if "step" in name),
         max_processes=xdist_options.process_limit(option),
+        durations=getattr(option, "durations", None),
         caveats=list(xdist_options.caveats(option, launch.slots)),
     )
     if options.dist == "each":
@@ -78,7 +81,7 @@ def take_over(config: pytest.Config, launch: Launch) -> RunOptions:
         )
 
     option.maxfail, option.xmlpath, option.collectonly = 0, None, False
-    option.color = "no"
+    option.color, option.durations = "no", None
     xdist_options.switch_off(option)
     if getattr(option, "randomly_seed", None) == "default":
         option.randomly_seed = launch.seed
@@ -102,13 +105,15 @@ def settings(config: pytest.Config, options: RunOptions, whole_because: str | No
         "repeat_args": list(_repeat_args(config)),
         "selection": _selection(config),
         "keeps_files_whole": options.dist == "loadfile",
+        "durations": options.durations and min(max(options.durations, 0), 2**31),
+        "durations_min_micros": _durations_min_micros(config),
     }
 
 
-def caveats(config: pytest.Config) -> Iterator[str]:
+def caveats(config: pytest.Config, launch: Launch) -> Iterator[str]:
     """What the suite asks for and will not get as it would from pytest."""
-    if getattr(config.option, "cov_source", None):
-        yield "coverage is measured, reported and judged for each process apart, and not combined"
+    if getattr(config.option, "cov_source", None) and not launch.combines_coverage:
+        yield "coverage is judged for each process apart: the coordinator is too old to combine it"
     for hook in config.hook.pytest_runtestloop.get_hookimpls():
         package = str(getattr(hook.function, "__module__", "")).partition(".")[0]
         is_wrapper = hook.hookwrapper or getattr(hook, "wrapper", False)
@@ -122,6 +127,13 @@ def _selection(config: pytest.Config) -> str:
     narrowing += [arg for arg in config.args if "::" in arg]
     narrowing += [name for name in ("lf", "stepwise", "splits") if getattr(option, name, None)]
     return checksum(repr(narrowing)) if any(narrowing) else ""
+
+
+def _durations_min_micros(config: pytest.Config) -> int:
+    least = getattr(config.option, "durations_min", None)
+    if least in (None, _USUAL_DURATIONS_MIN):
+        least = 0 if getattr(config.option, "verbose", 0) >= 2 else _USUAL_DURATIONS_MIN
+    return int(min(max(least, 0), 1e9) * 1e6)
 
 
 def _expand(path: str) -> str:

@@ -44,12 +44,13 @@ def test_report(reports: Sequence[pytest.TestReport], micros: int) -> Message:
     return result
 
 
-def collection_report(report: pytest.CollectReport) -> Message:
+def collection_report(report: pytest.CollectReport, location: Message | None) -> Message:
     detail = {
         "message": "collection failure" if report.failed else "collection skipped",
         "text": clip(_text(report)),
         "stdout": clip(report.capstdout),
         "stderr": clip(report.capstderr),
+        "location": location,
     }
     return {"outcome": "error" if report.failed else "skipped", "micros": 0, "detail": detail}
 

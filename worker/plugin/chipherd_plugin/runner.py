@@ -10,6 +10,7 @@ from .collection import Collection
 from .compile_cache import CompileCache
 from .files import TestFile
 from .outcome import test_report
+from .particulars import Particulars
 from .text import MAX_MESSAGE, clip
 from .timeouts import marked_micros
 
@@ -22,9 +23,10 @@ class Runner:
         collection: Collection,
         memory_limit: int,
         cache: CompileCache | None,
+        particulars: Particulars,
     ) -> None:
         self._session, self._channel, self._collection = session, channel, collection
-        self._memory_limit, self._cache = memory_limit, cache
+        self._memory_limit, self._cache, self._particulars = memory_limit, cache, particulars
         self._items: dict[str, list[pytest.Item]] = {}
         self._stand_ins: dict[object, pytest.Item] = {}
         self._reports: list[pytest.TestReport] = []
@@ -50,7 +52,6 @@ class Runner:
         if self._cache:
             self._cache.close()
         heap.abandon(self._collection.files.tests_collected())
-        self._channel.send("torn_down", urgent=False)
 
     def _collect(self, key: str, need: Message | None, skip: str | None) -> None:
         files = self._collection.files
@@ -110,6 +111,7 @@ class Runner:
             report["involves_earlier_tests"] = any(
                 it.failed and it.when == "teardown" for it in self._reports
             )
+        self._particulars.add(report, item, self._reports)
         self.tests_run += 1
         self._watch_jax()
 

@@ -13,10 +13,14 @@ from . import internals, jax_state, options, temp_folders, xdist_options, xdist_
 from .channel import Channel
 from .collection import Collection
 from .compile_cache import CompileCache
+from .coverage_data import Coverage
+from .gleaning import Gleaning
 from .launch import Launch
 from .needs import Needs
+from .particulars import Particulars
 from .pinning import Pinning
 from .runner import Runner
+from .selection import Selection
 from .text import clip
 from .timeouts import TIMEOUT_MARKER, has_timeout_plugin
 
@@ -43,6 +47,7 @@ class TestProcess:
         self._cache = launch.compile_cache and CompileCache(
             *launch.compile_cache, channel, is_first=launch.process == 0
         )
+        self._coverage, self._has_failed = Coverage(launch, channel), False
         self._runner: Runner | None = None
         #: What pytest will exit with if nothing goes wrong after the last test.
         self._expected_status: int | None = None
@@ -62,9 +67,14 @@ class TestProcess:
                 f"pytest takes {config.inipath} for the suite's configuration, because the checkout"
                 " lies below it. Give the worker a --state-dir outside any project."
             )
-        self._xdist.announce(config, xdist_options.asks_for_no_workers(args))
+        self._coverage.precede_pytest_cov(config.known_args_namespace)
+        # pytest-cov writes no report in what it takes for an xdist worker.
+        is_serial = self._coverage.is_reporter or xdist_options.asks_for_no_workers(args)
+        self._xdist.announce(config, is_serial)
 
     def take_over(self, config: pytest.Config) -> None:
+        self._config, self._particulars = config, Particulars(config)
+        self._gleaning = Gleaning(self._channel, config.invocation_params.dir)
         self._options = options.take_over(config, self._launch)
         self._pinning.restore()
         self._xdist.take_uid(getattr(config.option, "testrunuid", None))
@@ -73,12 +83,17 @@ class TestProcess:
         )
         config.pluginmanager.register(self, "chipherd")
         config.pluginmanager.register(self._collection, "chipherd-collection")
+        config.pluginmanager.register(self._particulars, "chipherd-particulars")
+        config.pluginmanager.register(self._gleaning, "chipherd-gleaning")
+        if self._launch.has_selection:
+            self._collection.selection = Selection(config, self._launch.folder)
+            config.pluginmanager.register(self._collection.selection, "chipherd-selection")
         if self._launch.pinning:
             config.pluginmanager.register(self._pinning, "chipherd-pinning")
 
     @pytest.hookimpl(trylast=True)
     def pytest_configure(self, config: pytest.Config) -> None:
-        temp_folders.divide(config, self._launch.run_uid, self._xdist.id)
+        temp_folders.divide(config, self._launch, self._xdist.id)
         for marker in self._collection.needs.descriptions():
             config.addinivalue_line("markers", marker)
         if not has_timeout_plugin(config):
@@ -98,10 +113,20 @@ class TestProcess:
         self._pinning.restore()
         self._pinning.is_starting = False
         limit = self._launch.memory_limit
-        self._runner = Runner(session, self._channel, self._collection, limit, self._cache)
+        self._runner = Runner(
+            session, self._channel, self._collection, limit, self._cache, self._particulars
+        )
         config.pluginmanager.register(self._runner, "chipherd-runner")
+        self._coverage.bring_parts(config)
+        settings = options.settings(config, self._options, self._collection.whole_because) | {
+            "junit_logging": self._particulars.logging,
+            "junit_times_call": self._particulars.times_call,
+            "measures_coverage": self._coverage.is_on,
+        }
+        if self._launch.has_selection:
+            settings["selection"] = self._launch.run_uid
         ready = {
-            "settings": options.settings(config, self._options, self._collection.whole_because),
+            "settings": settings,
             "versions": jax_state.versions(),
             "files_digest": self._collection.files.digest(),
         }
@@ -109,7 +134,7 @@ class TestProcess:
         self._channel.send("ready", {"ready": ready, "shows_output": shows_output})
         for caveat in (
             *self._options.caveats,
-            *options.caveats(config),
+            *options.caveats(config, self._launch),
             *xdist_worker.caveats(config),
         ):
             self._channel.send("notice", caveat)
@@ -118,6 +143,9 @@ class TestProcess:
         except pytest.UsageError as error:  # A bad `-k`, for one, is only noticed with a file.
             self._stop("usage", "\n".join(map(str, error.args)))
             raise
+        # After that a process has little time left, and coverage reports can be slow.
+        if not self._coverage.is_reporter:
+            self._channel.send("torn_down", urgent=False)
         no_failure = 0 if session.testscollected else pytest.ExitCode.NO_TESTS_COLLECTED
         self._expected_status = pytest.ExitCode.TESTS_FAILED if session.testsfailed else no_failure
         return True
@@ -149,23 +177,32 @@ class TestProcess:
         if usual == pytest.ExitCode.TESTS_FAILED:
             usual = session.exitstatus = _OwnStatus(usual)
         yield
+        self._has_failed = bool(session.testsfailed)
+        self._coverage.hand_in()
+        if not (
+            self._coverage.is_reporter or getattr(session.config.option, "disable_warnings", False)
+        ):
+            self._gleaning.send_warnings()
         self._was_status_set = session.exitstatus is not usual
-        temp_folders.remove_unwanted(session.config, has_failed=bool(session.testsfailed))
+        temp_folders.remove_unwanted(session.config, has_failed=self._has_failed)
 
     @pytest.hookimpl(hookwrapper=True, trylast=True)
     def pytest_terminal_summary(self) -> Generator[None, Any, None]:
         """Innermost, so that it sees what the suite and plugins write, and not pytest's lists."""
-        self._terminal.is_recording = bool(self._runner and self._runner.tests_run)
+        has_worked = bool(self._runner and self._runner.tests_run)
+        self._terminal.is_recording = has_worked or self._coverage.is_reporter
         yield
         self._terminal.is_recording = False
-        if summary := self._terminal.getvalue().strip():
+        if has_worked and (summary := self._terminal.getvalue().strip()):
             self._channel.send("notice", f"a test process's summary:\n{clip(summary)}")
 
     def close(self, status: int) -> None:
         self._write_stacks_on_crash()
         if self._expected_status is None:
             return
-        if self._expected_status == pytest.ExitCode.NO_TESTS_COLLECTED != status:
+        if self._coverage.is_reporter:
+            self._coverage.report(self._config, self._terminal.getvalue(), self._has_failed)
+        elif self._expected_status == pytest.ExitCode.NO_TESTS_COLLECTED != status:
             self._channel.send("suite_status", {"status": status % 256, "only_if_empty": True})
         elif (
             status == self._expected_status == pytest.ExitCode.TESTS_FAILED and self._was_status_set

@@ -13,16 +13,17 @@ from pathlib import Path
 import pytest
 
 from . import internals
+from .launch import Launch
 
 _MARK = ".chipherd-run"
 
 
-def divide(config: pytest.Config, run_uid: str, worker_id: str) -> None:
+def divide(config: pytest.Config, launch: Launch, worker_id: str) -> None:
     """As under pytest, nothing is made, or emptied, until a test asks for a folder."""
-    name = f"popen-{worker_id}"
+    name, run_uid = f"popen-{worker_id}", launch.run_uid
     if config.option.basetemp:
         named = Path(os.path.abspath(config.option.basetemp))
-        run, variant = run_uid[:13], int(run_uid[13:16], 16)
+        run, variant = run_uid[:13], launch.variant
         parent = named / f"variant-{variant}" if variant else named
         config.option.basetemp = str(parent / name)
         internals.choose_base_temp_late(config, lambda: _claim(named, run, parent) / name)

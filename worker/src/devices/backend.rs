@@ -92,6 +92,8 @@ mod tests {
                 slots: 1,
                 image: None,
                 is_for_shell: false,
+                combines_coverage: true,
+                coverage_parts: Vec::new(),
             };
             let result = Backend { platform: platform.into(), devices }.check(&start);
             assert_eq!(result.is_ok(), fits, "{start:?} on {devices} {platform}");

@@ -22,10 +22,10 @@ macro_rules! modules {
 }
 
 const PLUGIN: &[(&str, &str)] = &modules![
-    "chipherd_plugin": "__init__", "channel", "collection", "compile_cache", "entry", "files", "heap",
-    "import_context", "internals", "jax_state", "launch", "needs", "options", "outcome", "pinning",
-    "runner", "session", "skips", "temp_folders", "text", "timeouts", "whole", "xdist_options",
-    "xdist_worker"
+    "chipherd_plugin": "__init__", "channel", "collection", "compile_cache", "coverage_data", "entry",
+    "files", "gleaning", "heap", "import_context", "internals", "jax_state", "launch", "needs",
+    "options", "outcome", "particulars", "pinning", "runner", "selection", "session", "skips",
+    "temp_folders", "text", "timeouts", "whole", "xdist_options", "xdist_worker"
 ];
 const TOOLS: &[(&str, &str)] = &modules!["chipherd_tools": "install", "usher"];
 const PACKAGES: [(&str, &[(&str, &str)]); 2] =

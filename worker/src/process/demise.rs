@@ -166,7 +166,14 @@ impl Supervisor {
         }
         let spoiled_file = if let Stage::Starting(file) = stage { file } else { None };
         let in_test = self.tickets.withdraw() > self.tests_reported;
-        End { fault: fault.map(Box::new), is_blameless, spoiled_file, in_test, shell }
+        End {
+            fault: fault.map(Box::new),
+            is_blameless,
+            spoiled_file,
+            in_test,
+            shell,
+            gleanings: None,
+        }
     }
 
     fn start_failure(&self, exit: &Exit, left: &Detail) -> Option<Detail> {

@@ -2,7 +2,10 @@
 
 use std::time::Duration;
 
-use chipherd_model::{Detail, Findings, News, Outcome, Problem, Report, Stop, StopCause, text};
+use chipherd_model::{
+    Detail, Findings, Gleanings, MAX_SUITE_PROPERTIES, News, Outcome, Problem, Report, Stop,
+    StopCause, text,
+};
 
 use super::demise::Demise;
 use super::memory;
@@ -102,6 +105,14 @@ impl Supervisor {
                 ))
             }
             FromPlugin::Notice(text) => News::Notice(text),
+            FromPlugin::Output(text) => News::Output(text),
+            gleaning @ (FromPlugin::SuiteProperty(_)
+            | FromPlugin::Warnings(_)
+            | FromPlugin::CoverageReady(())
+            | FromPlugin::CoverageReported(())) => {
+                self.glean(gleaning);
+                return None;
+            }
             // On the way out of an interrupt or a broken device, more goes wrong as a matter of course.
             FromPlugin::Fault(_) | FromPlugin::Stop { .. }
                 if self.demise.as_ref().is_some_and(Demise::is_forced) =>
@@ -125,6 +136,20 @@ impl Supervisor {
                 News::Stop(stop)
             }
         })
+    }
+
+    fn glean(&mut self, message: FromPlugin) {
+        let Gleanings { suite_properties, warnings, has_reported_coverage, .. } =
+            &mut self.gleanings;
+        match message {
+            FromPlugin::SuiteProperty(it) if suite_properties.len() < MAX_SUITE_PROPERTIES => {
+                suite_properties.push(it)
+            }
+            FromPlugin::Warnings(all) => *warnings = all,
+            FromPlugin::CoverageReady(()) => self.has_coverage = true,
+            FromPlugin::CoverageReported(()) => *has_reported_coverage = true,
+            _ => {}
+        }
     }
 
     /// The plugin waits after a failure, and after an expected one whose error it has sent along.

@@ -69,6 +69,10 @@ fn for_plugin(
     json!({
         "folder": scratch.to_string_lossy(),
         "ceiling": ceiling.filter(|it| setting.folder.starts_with(it)).map(Path::to_string_lossy),
+        "root": setting.workspace.moved.as_ref().map_or(&*setting.workspace.folder, |it| it.root()).to_string_lossy(),
+        "origin": spec.tree.as_ref().map(|tree| &tree.origin),
+        "combines_coverage": start.combines_coverage,
+        "has_selection": spec.selection.is_some(),
         "collect": collect,
         "seed": spec.seed,
         "run_uid": format!("{:013x}{:03x}{:016x}", process.run.0, process.variant.0, spec.seed),

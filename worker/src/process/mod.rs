@@ -1,5 +1,6 @@
 //! One test process, from its launch to the news that it has ended.
 
+mod coverage;
 mod demise;
 mod ending;
 mod hearing;
@@ -76,13 +77,17 @@ async fn live(
     turn: Option<OwnedSemaphorePermit>,
 ) {
     let pytest = start.pytest.clone();
+    let mut tree = pytest.tree.clone();
+    if let Some(tree) = tree.as_mut().filter(|_| !start.coverage_parts.is_empty()) {
+        tree.artifacts.append(&mut tree.coverage_files);
+    }
     let mut supervisor =
         match Supervisor::start(site.clone(), start, setting.clone(), outbox.clone()).await {
             Ok(supervisor) => supervisor,
             Err(why) => return outbox.send(News::Ended(failure(why, false))),
         };
     let mut end = supervisor.run(&mut orders, turn).await;
-    setting.workspace.send_artifacts(pytest.tree.as_ref(), |news| outbox.send(news)).await;
+    setting.workspace.send_artifacts(tree.as_ref(), |news| outbox.send(news)).await;
     if let Some((number, hold)) = end.shell.zip(pytest.hold) {
         outbox.send(News::Ended(std::mem::take(&mut end)));
         let hold = Hold { number, limit: hold.limit, dialer: &site.dialer, mask: &setting.mask };

@@ -31,8 +31,12 @@ impl Outbox {
 fn rewrite(news: &mut News, change: impl Fn(&str) -> Option<String>) {
     let shared = |text: &mut Arc<str>| change(text).into_iter().for_each(|it| *text = it.into());
     let plain = |text: &mut String| change(text).into_iter().for_each(|it| *text = it);
-    let detail = |Detail { message, text, stdout, stderr, log }: &mut Detail| {
-        [message, text, stdout, stderr, log].into_iter().for_each(plain)
+    let pairs = |pairs: &mut Vec<(String, String)>| {
+        pairs.iter_mut().flat_map(|(name, value)| [name, value]).for_each(plain)
+    };
+    let detail = |Detail { message, text, stdout, stderr, log, properties, .. }: &mut Detail| {
+        [message, text, stdout, stderr, log].into_iter().for_each(plain);
+        pairs(properties);
     };
     match news {
         News::Attempted { report, .. } => report.detail.as_deref_mut().into_iter().for_each(detail),
@@ -55,7 +59,17 @@ fn rewrite(news: &mut News, change: impl Fn(&str) -> Option<String>) {
             }
         }
         News::Fault(fault) => detail(fault),
-        News::Ended(end) => end.fault.as_deref_mut().into_iter().for_each(detail),
+        News::Ended(end) => {
+            end.fault.as_deref_mut().into_iter().for_each(detail);
+            if let Some(gleanings) = &mut end.gleanings {
+                pairs(&mut gleanings.suite_properties);
+                gleanings
+                    .warnings
+                    .iter_mut()
+                    .flat_map(|it| it.tests.iter_mut().chain([&mut it.text]))
+                    .for_each(plain);
+            }
+        }
         News::Stop(stop) => plain(&mut stop.message),
         News::Notice(text) | News::Output(text) | News::Retiring(text) => plain(text),
         News::Collected(_)

@@ -6,7 +6,7 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use chipherd_model::{AttemptId, End, News, Order, Start};
+use chipherd_model::{AttemptId, End, Gleanings, News, Order, Start};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{UnixListener, UnixStream};
 use tokio::process::ChildStderr;
@@ -18,7 +18,7 @@ use super::journal::Journal;
 use super::tickets::Tickets;
 use super::watchdog::{Allowance, Stage, Watchdog};
 use super::wire::ToPlugin;
-use super::{Orders, Outbox, launch};
+use super::{Orders, Outbox, coverage, launch};
 use crate::guest::{Excerpt, Guest, LeaseFolder};
 use crate::keeper::Exit;
 use crate::setting::{Setting, other_kind};
@@ -63,6 +63,8 @@ pub struct Supervisor {
     /// How often each ID has come up in the present file, where secrets were masked in it.
     pub(super) masked_ids: HashMap<String, u32>,
     pub(super) is_to_be_held: bool,
+    pub(super) gleanings: Gleanings,
+    pub(super) has_coverage: bool,
 }
 
 impl Supervisor {
@@ -81,6 +83,11 @@ impl Supervisor {
         let job = launch::plan(&site, outbox.from, &start, &setting, &folder);
         let spoiled = serde_json::json!(start.spoiled_files).to_string();
         std::fs::write(folder.file("spoiled"), spoiled).map_err(failed)?;
+        if let Some(selection) = &start.pytest.selection {
+            std::fs::write(folder.file("selection"), serde_json::json!(selection).to_string())
+                .map_err(failed)?;
+        }
+        coverage::prepare(&site, &folder, &start.coverage_parts).await?;
         let listener = UnixListener::bind(folder.file("socket")).map_err(failed)?;
         let journal = Journal::create(&folder.file("journal")).map_err(failed)?;
         let tickets = Tickets::create(&folder.file("tickets")).map_err(failed)?;
@@ -117,6 +124,8 @@ impl Supervisor {
             unshown: Vec::new(),
             masked_ids: HashMap::new(),
             is_to_be_held: false,
+            gleanings: Gleanings::default(),
+            has_coverage: false,
         })
     }
 
@@ -177,7 +186,17 @@ impl Supervisor {
                 self.abort().await;
             }
         }
-        self.conclude(word.exit).await
+        if self.has_coverage {
+            let sent = coverage::send(&self.site, &self.folder).await;
+            self.gleanings.coverage = sent
+                .map_err(|why| {
+                    self.outbox.send(News::Notice(format!("cannot send coverage data: {why}")))
+                })
+                .ok();
+        }
+        let gleanings =
+            Some(std::mem::take(&mut self.gleanings)).filter(|it| *it != Gleanings::default());
+        End { gleanings: gleanings.map(Box::new), ..self.conclude(word.exit).await }
     }
 
     /// Removes the lease's folder.

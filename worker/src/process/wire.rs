@@ -50,6 +50,12 @@ pub enum FromPlugin {
     Backend(Backend),
     Fault(Box<Detail>),
     Notice(String),
+    Output(String),
+    SuiteProperty((String, String)),
+    Warnings(Vec<model::Warning>),
+    /// Its data is in the lease's folder.
+    CoverageReady(()),
+    CoverageReported(()),
     Stop {
         cause: Cause,
         message: String,

@@ -12,7 +12,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use chipherd_model::{Digest, PytestSpec, RunId, SentTree, text};
 use chipherd_proto::Dialer;
 use chipherd_tree::transfer::{self, blocking};
-use chipherd_tree::{BlobStore, Manifest, TreeError};
+use chipherd_tree::{BlobStore, Manifest, Pin, TreeError};
 use tokio::sync::watch;
 use tokio::time::Instant;
 
@@ -78,6 +78,12 @@ impl Workspaces {
             let prepared = prepared.wait_for(Option::is_some).await.ok().and_then(|it| it.clone());
             prepared.unwrap_or_else(|| Err("its checkout was given up".to_owned()))
         }
+    }
+
+    /// They stay in the store for as long as the pin does.
+    pub async fn fetch(&self, digests: &[Digest]) -> Result<(&BlobStore, Pin), String> {
+        let pin = self.supplies.blobs.pin(digests.iter().copied());
+        self.supplies.fetch(digests.into()).await.map(|()| (&*self.supplies.blobs, pin))
     }
 
     /// `None` is every run.

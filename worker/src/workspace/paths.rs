@@ -70,7 +70,13 @@ mod tests {
     #[test]
     fn paths_go_into_the_checkout_and_come_back_relative() {
         let (origin, folder) = ("/home/a/repo".to_owned(), "sub".to_owned());
-        let tree = SentTree { manifest: Digest([0; 32]), origin, folder, artifacts: Vec::new() };
+        let tree = SentTree {
+            manifest: Digest([0; 32]),
+            origin,
+            folder,
+            artifacts: Vec::new(),
+            coverage_files: Vec::new(),
+        };
         let moved = Moved::new(&tree, Path::new("/w/0/repo"));
         assert_eq!(moved.to_checkout("--x=/home/a/repo/r.xml"), "--x=/w/0/repo/r.xml");
         assert_eq!(

@@ -16,6 +16,7 @@ fn suite(key: &str, selection: &str, tests: &[(&str, Option<(Outcome, u32)>)]) -
         id: (*id).into(),
         need: Need::ONE_DEVICE,
         result: result.map(|(outcome, seconds)| (outcome, SECOND * seconds)),
+        is_flaky: false,
     });
     let file = FileSeen { key: key.into(), tests: tests.collect(), ..FileSeen::default() };
     let (name, selection) = (String::new(), selection.to_owned());
@@ -89,7 +90,7 @@ fn the_file_stays_within_its_size_and_keeps_the_latest() {
 
 #[test]
 fn a_newer_or_foreign_database_is_not_touched() {
-    for change in ["PRAGMA user_version = 2", "PRAGMA application_id = 7"] {
+    for change in ["PRAGMA user_version = 99", "PRAGMA application_id = 7"] {
         let it = Fixture::new();
         it.record(suite("a", "", &[])).unwrap();
         Connection::open(it.path()).unwrap().execute_batch(change).unwrap();
@@ -131,4 +132,20 @@ fn runs_that_end_together_are_all_recorded() {
         }
     });
     assert_eq!(it.read().unwrap()[&DeviceKind::Tpu].len(), 4);
+}
+
+#[test]
+fn format_1_is_read_as_it_is_and_migrated_by_the_next_run() {
+    let it = Fixture::new();
+    let rows = "INSERT INTO files VALUES (1, '', 'tpu', 'a', 0, 0, '', 1, 1);
+    INSERT INTO tests VALUES (1, 'x', 1, 0, 1, 5000000, 'failed', 1);
+    PRAGMA application_id = 0x63686869; PRAGMA user_version = 1";
+    Connection::open(it.path())
+        .unwrap()
+        .execute_batch(&[include_str!("format-1.sql"), rows].concat())
+        .unwrap();
+    let slowest = || Database::open(&it.path()).unwrap().unwrap().standouts("", 9).unwrap().slowest;
+    assert_eq!((it.summary(), slowest().len()), ((5, 5, true), 1));
+    it.record(suite("a", "-k y", &[("y", Some((Passed, 1)))])).unwrap();
+    assert_eq!((it.summary(), &*slowest()[1].recent), ((1, 6, true), "."));
 }

@@ -1,0 +1,65 @@
+//! The flags of the commands that look at earlier runs.
+
+use std::path::PathBuf;
+
+use chipherd_proto::Address;
+use clap::{Args, Subcommand};
+
+use super::access::{AccessFlags, DialFlags};
+
+#[derive(Subcommand)]
+pub enum ReportCommand {
+    /// Count the tests of JUnit files from any producer, and list the failures
+    #[command(
+        after_help = "Exit 0 if none failed, 1 if one did, 4 if a file cannot be read, 5 if there are no tests."
+    )]
+    Summary {
+        /// Files, and folders of them
+        #[arg(required = true)]
+        files: Vec<PathBuf>,
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// Make one valid JUnit file of many
+    #[command(after_help = "Exit 0 whatever the tests' outcomes, and 4 if a file cannot be read.")]
+    Merge {
+        /// Files, and folders of them
+        #[arg(required = true)]
+        files: Vec<PathBuf>,
+        /// The file to write
+        #[arg(short, long, value_name = "FILE")]
+        output: PathBuf,
+    },
+    /// Make the page of `run --html` from a saved run
+    Html {
+        /// A file of `run --json` [default: the last run]
+        run: Option<PathBuf>,
+        /// The file to write
+        #[arg(short, long, value_name = "FILE")]
+        output: PathBuf,
+        /// Where the last run is [default: as for `run`]
+        #[arg(long, value_name = "DIR", conflicts_with = "run")]
+        state_dir: Option<PathBuf>,
+    },
+}
+
+#[derive(Args)]
+pub struct HistoryFlags {
+    /// How many of each to list
+    #[arg(long, value_name = "N", default_value_t = 15, value_parser = clap::value_parser!(u32).range(1..=1000))]
+    pub limit: u32,
+    /// Print JSON
+    #[arg(long)]
+    pub json: bool,
+    /// Where the history is [default: as for `run`]
+    #[arg(long, value_name = "DIR")]
+    pub state_dir: Option<PathBuf>,
+    /// Or the pool that this project's runs go to
+    #[arg(long, value_name = "ADDR", conflicts_with = "state_dir")]
+    pub coordinator: Option<Address>,
+    #[command(flatten)]
+    pub access: AccessFlags,
+    #[command(flatten)]
+    pub dial: DialFlags,
+}

@@ -1,0 +1,172 @@
+//! Plans for `chipherd rerun` and `replay`: an earlier run's flags, and a part of its tests.
+
+use std::fs::File;
+use std::io;
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
+
+use chipherd_model::RunId;
+use chipherd_report::again::{self, Rerun, Wanted};
+use chipherd_report::junit::Inputs;
+use chipherd_report::saved::{Abridged, Run};
+use chipherd_report::{LAST_RUN, printable};
+use clap::ArgMatches;
+
+use super::keys::{PATHS, PYTEST_ARGS, Setting, texts_of};
+use super::{Invocation, Plan};
+use crate::failure::Failure;
+
+/// In the state folder: `[format, run, [[key, [value, ...]], ...]]`. It may have `--env` values.
+const LAST_FLAGS: &str = "last-flags.json";
+const FORMAT: u32 = 1;
+/// They belong to one run.
+const NOT_KEPT: [&str; 9] =
+    ["junit", "json", "html", "key", "commit", "group", "hold", "hold-time", "state-dir"];
+
+type SavedFlags = (u32, u64, Vec<(String, Vec<String>)>);
+
+impl Plan {
+    pub fn save_flags(&self, state_dir: &Path, run: RunId) -> io::Result<()> {
+        let kept = self.given.iter().filter(|it| !NOT_KEPT.contains(&&*it.key));
+        let saved: SavedFlags =
+            (FORMAT, run.0, kept.map(|it| (it.key.clone(), it.texts().collect())).collect());
+        let file = File::options()
+            .write(true)
+            .create(true)
+            .truncate(true)
+            .mode(0o600)
+            .open(state_dir.join(LAST_FLAGS))?;
+        Ok(serde_json::to_writer(io::BufWriter::new(file), &saved)?)
+    }
+
+    /// `None` if nothing failed.
+    pub fn rerun(matches: &ArgMatches) -> Result<Option<Self>, Failure> {
+        let (mut invocation, reports) = Invocation::with_operands(matches)?;
+        let reports: Vec<_> = reports.iter().map(|it| invocation.users_path(it)).collect();
+        let wanted: Rerun = match &reports[..] {
+            [] => again::of_run(&invocation.recall(None)?),
+            [path] if path.extension().is_some_and(|it| it == "json") => {
+                again::of_run(&invocation.recall(Some(path))?)
+            }
+            _ => {
+                let (wanted, trouble) =
+                    again::of_junit(&Inputs::find(&reports, None).map_err(Failure::usage)?);
+                crate::commands::report::check(trouble).map(|()| wanted)?
+            }
+        };
+        if wanted.is_empty() {
+            return Ok(None);
+        }
+        invocation.plan()?.narrowed(&wanted, "was a rerun").map(Some)
+    }
+
+    pub fn replay(matches: &ArgMatches) -> Result<Self, Failure> {
+        let (mut invocation, operands) = Invocation::with_operands(matches)?;
+        let ([test] | [test, _]) = &operands[..] else {
+            return Err(Failure::usage(
+                "replay takes one test, and perhaps a file of `run --json` after it",
+            ));
+        };
+        let run =
+            invocation.recall(operands.get(1).map(|it| invocation.users_path(it)).as_deref())?;
+        let plan = invocation.plan()?;
+        let is_chosen = |name: &str| plan.variants.iter().any(|it| it.from_file.name == name);
+        let (variant, wanted) = again::replay(&run, test, is_chosen).map_err(Failure::usage)?;
+        plan.narrowed(&[(Some(variant), wanted)].into(), "was a replay")
+    }
+
+    fn narrowed(mut self, all: &Rerun, why: &str) -> Result<Self, Failure> {
+        let is_there = |name: &&String| self.variants.iter().any(|it| it.from_file.name == **name);
+        if let Some(name) = all
+            .keys()
+            .flatten()
+            .find(|name| !is_there(name))
+            .filter(|_| self.flags().config.only.is_empty())
+        {
+            return Err(Failure::usage(format!(
+                "the variant `{name}` failed, and is not one of this run's; name its --profile"
+            )));
+        }
+        for variant in &mut self.variants {
+            let mut own = [None, Some(variant.from_file.name.clone())]
+                .into_iter()
+                .filter_map(|name| all.get(&name));
+            variant.wanted = own.next().cloned().map(|first| {
+                own.fold(first, |mut all: Wanted, more| {
+                    all.add(more);
+                    all
+                })
+            });
+            let name = format!(" of {}", variant.from_file.name);
+            variant.wanted.iter().for_each(|it| {
+                tracing::info!(
+                    "running {}{} again",
+                    it.describe(),
+                    printable(name.trim_end_matches(" of "))
+                )
+            });
+        }
+        self.variants.retain(|it| it.wanted.is_some());
+        match self.variants.is_empty() {
+            true => Err(Failure::usage("--only leaves out every variant that failed")),
+            false => Ok(Self { shortfall: Some(why.to_owned()), ..self }),
+        }
+    }
+
+    pub fn is_replay(&self) -> bool {
+        self.variants.iter().flat_map(|it| &it.wanted).any(|it| it.need.is_some())
+    }
+}
+
+impl Invocation {
+    /// What stands where `run` has its paths.
+    fn with_operands(matches: &ArgMatches) -> Result<(Self, Vec<String>), Failure> {
+        let mut invocation = Self::new(matches)?;
+        invocation.given.retain(|it| it.key != PATHS);
+        Ok((invocation, matches.get_many::<String>(PATHS).into_iter().flatten().cloned().collect()))
+    }
+
+    fn users_path(&self, path: &str) -> PathBuf {
+        self.below.clone().unwrap_or_default().join(path)
+    }
+
+    /// Reads a run, and puts its flags under the user's. Of another than the last, only the profile is known.
+    fn recall(&mut self, path: Option<&Path>) -> Result<Run<Abridged>, Failure> {
+        let state_dir = self.state_dir();
+        let last = state_dir.join(LAST_RUN);
+        if path.is_none() && !last.exists() {
+            return Err(Failure::usage(format!(
+                "no run is saved in {}; name a report, or the run's --state-dir",
+                state_dir.display()
+            )));
+        }
+        let run = Run::read(path.unwrap_or(&last)).map_err(Failure::usage)?;
+        if run.exit_code.is_none() || run.variants.is_empty() {
+            return Err(Failure::usage(
+                "that run is still going or was killed, so its results are not known; make a whole run",
+            ));
+        }
+        let saved = std::fs::read(state_dir.join(LAST_FLAGS))
+            .ok()
+            .and_then(|it| serde_json::from_slice::<SavedFlags>(&it).ok());
+        let flags = match saved.filter(|(format, id, _)| (*format, *id) == (FORMAT, run.id)) {
+            Some((.., flags)) => flags,
+            None => {
+                run.profile.iter().map(|name| ("profile".to_owned(), vec![name.clone()])).collect()
+            }
+        };
+        let earlier = flags.into_iter().filter(|(key, _)| {
+            let adds_up = [PYTEST_ARGS, "env", "set", "secrets"].contains(&&**key);
+            (adds_up || texts_of(&self.given, key).is_empty())
+                && !self.given.iter().any(|it| self.keys.conflict(&it.key, key))
+        });
+        let earlier: Vec<_> = earlier
+            .map(|(key, values)| Setting {
+                key,
+                values: values.into_iter().map(|it| (it.into(), None)).collect(),
+            })
+            .collect();
+        self.given.splice(..0, earlier);
+        Ok(run)
+    }
+}

@@ -1,0 +1,47 @@
+//! What failures with one cause have in common.
+
+use chipherd_model::{Detail, text};
+
+/// The error, less what differs from test to test. An assertion says too little, so its line counts.
+pub fn of(detail: &Detail) -> String {
+    let line = gist(detail);
+    let is_assertion =
+        ["assert ", "AssertionError", "Failed:"].iter().any(|it| line.starts_with(it));
+    match detail.location.as_ref().filter(|_| is_assertion) {
+        Some(place) => format!("assertion at {}:{}", place.file, place.line),
+        None => without_numbers(line),
+    }
+}
+
+/// The error in a line.
+pub fn gist(detail: &Detail) -> &str {
+    let raised =
+        || detail.text.lines().rev().find_map(|line| line.strip_prefix("E ")).map(str::trim);
+    let message = Some(&*detail.message).filter(|it| *it != "collection failure").or_else(raised);
+    text::first_line(message.unwrap_or(&detail.message).trim_start())
+}
+
+/// A word that begins with a digit is a size, an address or a time. `float32` is not.
+fn without_numbers(line: &str) -> String {
+    let words = line.split_inclusive(|it: char| !it.is_alphanumeric() && !"._".contains(it));
+    let each = words.map(|word| match word.starts_with(|it: char| it.is_ascii_digit()) {
+        true => format!(
+            "#{}",
+            word.trim_start_matches(|it: char| it.is_alphanumeric() || "._".contains(it))
+        ),
+        false => word.to_owned(),
+    });
+    each.collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn sizes_and_addresses_do_not_make_another_cause() {
+        let cause =
+            of(&Detail::saying("Out of memory: 1.5GiB of float32 at 0x7f3a, shape (8, 128)\nmore"));
+        assert_eq!(cause, "Out of memory: # of float32 at #, shape (#, #)");
+    }
+}

@@ -1,0 +1,118 @@
+// The sections, and the search and filters that they follow.
+
+const find = (selector) => document.querySelector(selector);
+const [search, variantChoice] = [find("input"), find("select")];
+const chosenOutcomes = new Set();
+
+function coloured(counts) {
+  return counts.flatMap(([name, count], index) => [index ? ", " : "", make("span", name, `${number(count)} ${name}`)]);
+}
+
+function showHeader() {
+  const verdict = run.verdict[0].toUpperCase() + run.verdict.slice(1);
+  document.title = `${verdict}: ${run.profile ?? "chipherd"}`;
+  const facts = [`exit ${run.exit_code}`, run.profile && `profile ${run.profile}`, run.commit?.slice(0, 12), run.started.slice(0, 19).replace("T", " ") + " UTC"];
+  const stops = run.variants.filter((it) => it.stopped).map((it) => `${it.name} ${it.stopped}`.trim());
+  find("header").append(
+    make("h1", run.verdict, verdict),
+    make("p", "", ...coloured(countsOf(run.variants)), ` in ${time(run.seconds)}`),
+    make("p", "dim", facts.filter((fact) => fact).join(" · ")),
+    ...stops.slice(0, 5).map((stop) => make("pre", "", stop)),
+  );
+}
+
+// The last axis goes across, and all others down.
+function showVariants() {
+  find("#variants").hidden = variantChoice.hidden = run.variants.length < 2;
+  const [rows, columns] = [new Map(), new Set()];
+  for (const variant of run.variants) {
+    variantChoice.append(new Option(variant.name, variant.name));
+    const pairs = variant.name.split(/,(?=[\w-]+=)/);
+    const [row, column] = [pairs.slice(0, -1).join(", "), pairs.at(-1)];
+    columns.add(column);
+    rows.set(row, (rows.get(row) ?? new Map()).set(column, variant));
+  }
+  const cell = (variant) => {
+    if (!variant) return make("td");
+    const button = make("button", "", make("b", variant.verdict, variant.verdict), " · ", ...coloured(countsOf([variant])));
+    button.title = [variant.name, variant.image?.name, variant.image?.digest].join(" ");
+    button.onclick = () => {
+      variantChoice.value = variantChoice.value === variant.name ? "" : variant.name;
+      refresh();
+    };
+    return make("td", "", button);
+  };
+  // Listed rows seldom share their columns, and read better as a list.
+  const isList = columns.size > 4 || rows.size * columns.size > 2 * run.variants.length;
+  const lines = isList
+    ? run.variants.map((variant) => make("tr", "", make("th", "", variant.name), cell(variant)))
+    : [
+        make("tr", "", make("th"), ...[...columns].map((column) => make("th", "", column))),
+        ...[...rows].map(([name, row]) => make("tr", "", make("th", "", name), ...[...columns].map((it) => cell(row.get(it))))),
+      ];
+  find("#variants").append(make("table", "", ...lines));
+}
+
+function causes(matching) {
+  const groups = new Map();
+  for (const test of matching.filter((it) => isBad(it.outcome))) {
+    const cause = test.cause ?? "no result";
+    (groups.get(cause) ?? groups.set(cause, []).get(cause)).push(test);
+  }
+  // Tests that were only cut off are no cause of anything.
+  const hasRun = (group) => Number(group[0].attempts.at(-1)?.worker != null || group[0].kind === "fault");
+  const sorted = [...groups].sort(([, a], [, b]) => hasRun(b) - hasRun(a) || b.length - a.length);
+  const show = ([cause, group], index) => {
+    const example = cause.startsWith("assertion at ") && group[0].attempts.at(-1).detail.message.split("\n")[0];
+    const heading = [make("b", "failed", `${number(group.length)} ×`), make("span", "name", cause, example && make("span", "dim", `: ${example}`))];
+    return folded(heading, () => [paged(group, (test, rank) => testRow(test, rank === 0), 5)], index === 0);
+  };
+  return sorted.length ? [paged(sorted, show, 30)] : [];
+}
+
+function unsteady(matching) {
+  const variants = run.variants.filter((it) => [it.name, ""].includes(variantChoice.value));
+  const devices = variants.flatMap(({ kind, quarantined }) => quarantined.map((it) => `${place(kind, it.worker, [it.device])} is quarantined: it ${it.why}`));
+  const flaky = matching.filter((test) => test.flaky);
+  return [...[...new Set(devices)].map((text) => make("p", "flaky", text)), ...(flaky.length ? [paged(flaky, (it) => testRow(it), 10)] : [])];
+}
+
+function slowest(matching) {
+  const sorted = matching.filter((test) => test.seconds >= 0.005).sort((a, b) => b.seconds - a.seconds);
+  return sorted.length ? [paged(sorted, (test) => testRow(test), 10)] : [];
+}
+
+function listed(matching) {
+  const chosen = matching.filter((it) => !chosenOutcomes.size || chosenOutcomes.has(it.outcome) || (it.flaky && chosenOutcomes.has("flaky")));
+  return [chosen.length ? paged(chosen, (test) => testRow(test), 100) : make("p", "dim", "No test matches.")];
+}
+
+function refresh() {
+  const words = search.value.toLowerCase().split(/\s+/).filter((word) => word);
+  const textOf = (test) => (test.text ??= [test.id, ...test.attempts.flatMap((it) => [it.detail?.message, it.detail?.text])].join("\n").toLowerCase());
+  const matching = tests.filter((it) => [it.variant.name, ""].includes(variantChoice.value) && words.every((word) => textOf(it).includes(word)));
+  for (const [id, build] of Object.entries({ causes, unsteady, slowest, tests: listed })) {
+    const parts = build(matching);
+    find(`#${id}`).hidden = parts.length === 0;
+    find(`#${id}`).lastElementChild.replaceChildren(...parts);
+  }
+}
+
+function showFilters() {
+  for (const [name, count] of countsOf(run.variants)) {
+    const button = make("button", name, `${number(count)} ${name}`);
+    button.onclick = () => {
+      if (!chosenOutcomes.delete(name)) chosenOutcomes.add(name);
+      button.setAttribute("aria-pressed", chosenOutcomes.has(name));
+      refresh();
+    };
+    find(".filters").append(button);
+  }
+}
+
+showHeader();
+showVariants();
+showFilters();
+search.oninput = variantChoice.onchange = refresh;
+refresh();
+showTimeline(find("#timeline"));

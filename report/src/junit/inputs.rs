@@ -1,0 +1,90 @@
+//! The reports that a command line names.
+
+use std::collections::HashSet;
+use std::io;
+use std::path::{Path, PathBuf};
+
+use super::case::{Case, CaseResult, Element};
+use super::read::{Suite, Visitor, read_file};
+use crate::files_under;
+
+pub struct Inputs {
+    /// Each with whether it was only found in a folder.
+    files: Vec<(PathBuf, bool)>,
+}
+
+/// What was wrong with the files themselves.
+#[derive(Default)]
+pub struct Trouble {
+    pub unreadable: Vec<String>,
+    pub passed_over: Vec<String>,
+}
+
+pub trait FileVisitor: Visitor {
+    /// `label` tells it from the other files.
+    fn file_begins(&mut self, _label: &str) {}
+}
+
+impl Inputs {
+    /// A file counts once, however often it is named. `output` is not taken from a folder.
+    pub fn find(paths: &[PathBuf], output: Option<&Path>) -> io::Result<Self> {
+        let (output, mut seen, mut files) =
+            (output.and_then(|it| it.canonicalize().ok()), HashSet::new(), Vec::new());
+        for path in paths {
+            let is_folder = path.is_dir();
+            let mut found = files_under(path, "xml")?;
+            found.retain(|file| {
+                !is_folder || output.is_none() || file.canonicalize().ok() != output
+            });
+            if found.is_empty() {
+                return Err(io::Error::other(format!(
+                    "there is no .xml file in {}",
+                    path.display()
+                )));
+            }
+            found.retain(|file| seen.insert(file.canonicalize().unwrap_or(file.clone())));
+            files.extend(found.into_iter().map(|file| (file, is_folder)));
+        }
+        Ok(Self { files })
+    }
+
+    /// A file that cannot be read to its end adds an error, so that no result of it is green.
+    pub fn read(&self, visitor: &mut impl FileVisitor) -> Trouble {
+        let shared = self.files.first().and_then(|(first, _)| {
+            first
+                .ancestors()
+                .skip(1)
+                .find(|it| self.files.iter().all(|(file, _)| file.starts_with(it)))
+        });
+        let mut trouble = Trouble::default();
+        for (path, was_found) in &self.files {
+            let own = shared.and_then(|it| path.strip_prefix(it).ok()).unwrap_or(path);
+            let label = own.with_extension("").to_string_lossy().into_owned();
+            visitor.file_begins(&label);
+            match read_file(path, visitor) {
+                Ok(()) => {}
+                Err(error) if error.is_foreign && *was_found => {
+                    trouble.passed_over.push(error.to_string())
+                }
+                Err(error) => {
+                    let results =
+                        vec![CaseResult::saying(Element::Error, format!("cannot read {error}"))];
+                    let suite = Suite { name: label.clone(), ..Suite::default() };
+                    visitor.case(
+                        usize::MAX,
+                        &suite,
+                        Case {
+                            classname: "chipherd".into(),
+                            name: path.display().to_string(),
+                            results,
+                            ..Case::default()
+                        },
+                    );
+                    visitor.suite_ends(usize::MAX, suite);
+                    trouble.unreadable.push(error.to_string());
+                }
+            }
+        }
+        trouble
+    }
+}

@@ -1,0 +1,181 @@
+//! A run's outputs. Each is a fold over the same events, and none can make another fail.
+
+use std::collections::BTreeSet;
+use std::io;
+use std::path::{Path, PathBuf};
+
+use chipherd_model::{Event, RunEvent, RunId, RunState, Subject, VariantId, Verdict};
+
+use crate::destination::{Destination, WriteError};
+use crate::junit::SizeLimit;
+use crate::last_failed::LastFailed;
+use crate::record::Record;
+use crate::saved::{self, Abridged, Run};
+use crate::terminal::{Ending, Terminal};
+use crate::{github, html, junit};
+
+/// In the state folder.
+pub const LAST_RUN: &str = "last-run.json";
+
+/// The files of a whole run.
+pub struct Files<'a> {
+    pub state_dir: &'a Path,
+    /// Whether it becomes the last run, which `rerun` and `replay` go by.
+    pub is_saved: bool,
+    pub json: Option<&'a Path>,
+    pub html: Option<&'a Path>,
+    pub junit_limit: SizeLimit,
+}
+
+pub struct Outputs {
+    state: RunState,
+    terminal: Terminal,
+    record: Record,
+    last_failed: LastFailed,
+    reports: Vec<(Destination, BTreeSet<VariantId>)>,
+    junit_limit: SizeLimit,
+    /// Where the report goes if nobody names a place.
+    fallback: Destination,
+    last_run: Option<Destination>,
+    json: Option<Destination>,
+    html: Option<Destination>,
+}
+
+impl Outputs {
+    pub fn new(terminal: Terminal, files: Files) -> Result<Self, WriteError> {
+        files.junit_limit.remove_old_parts(&files.state_dir.join("junit.xml"));
+        Ok(Self {
+            state: RunState::default(),
+            terminal,
+            record: Record::new(files.state_dir)?,
+            last_failed: LastFailed::default(),
+            reports: Vec::new(),
+            junit_limit: files.junit_limit,
+            fallback: Destination::claim(&files.state_dir.join("junit.xml"))?,
+            last_run: files.is_saved.then(|| Destination::at(&files.state_dir.join(LAST_RUN))),
+            json: files.json.map(Destination::claim).transpose()?,
+            html: files.html.map(Destination::claim).transpose()?,
+        })
+    }
+
+    /// Checks now that a JUnit report can be written there when the run ends.
+    pub fn add_report(&mut self, variant: VariantId, path: &Path) -> Result<(), WriteError> {
+        let destination = Destination::claim(path)?;
+        self.junit_limit.remove_old_parts(path);
+        match self.reports.iter_mut().find(|(known, _)| *known == destination) {
+            Some((_, variants)) => drop(variants.insert(variant)),
+            None => self.reports.push((destination, [variant].into())),
+        }
+        Ok(())
+    }
+
+    /// Neither a gate nor `rerun` must take an earlier run for the latest, if this one dies.
+    pub fn begin(&mut self, run: RunId, subject: Option<&Subject>) {
+        let json = self
+            .json
+            .as_ref()
+            .filter(|it| it.is_plain_file() && subject.is_some_and(|it| !it.name.is_empty()));
+        for destination in json.into_iter().chain(&self.last_run) {
+            // If it cannot be written, that is said at the end.
+            let _ = destination.write(|out| saved::write_unfinished(run, subject, out));
+        }
+        self.terminal.begin();
+    }
+
+    pub fn state(&self) -> &RunState {
+        &self.state
+    }
+
+    pub fn handle(&mut self, event: &Event) {
+        self.state.apply(event);
+        let RunEvent::Variant(id, what) = &event.what else { return };
+        if let Some(variant) = self.state.variant(*id) {
+            self.record.handle(event.at, *id, variant.cases.len(), what);
+            self.last_failed.handle(*id, variant, what);
+            self.terminal.handle(*id, variant, what);
+        }
+    }
+
+    /// Call after each batch of events, and a few times a second.
+    pub fn refresh(&mut self) {
+        self.terminal.refresh(&self.state);
+    }
+
+    /// Writes the files. Also returns what ends the terminal's output, which may block for ever.
+    pub fn finish(
+        mut self,
+        run: RunId,
+        subject: Option<&Subject>,
+    ) -> (Verdict, impl FnOnce() + Send + use<>) {
+        let mut ending = Ending::default();
+        self.house_every_variant();
+        for (destination, variants) in &self.reports {
+            let report = junit::run::Report {
+                state: &self.state,
+                record: &self.record,
+                variants,
+                started: run.submitted(),
+            };
+            let saved = report.save(destination, self.junit_limit);
+            ending.note(saved.map(|(paths, note)| (paths, Vec::from_iter(note))));
+        }
+        let verdict = |ending: &Ending| {
+            if ending.errors.is_empty() { self.state.verdict() } else { Verdict::Broken }
+        };
+        let as_json = |verdict, out: &mut dyn io::Write| {
+            saved::write(run, subject, verdict, &self.state, &self.record, out)
+        };
+        let named = |it: &Destination| (vec![PathBuf::from(it.path())], Vec::new());
+        if let Some(json) = &self.json {
+            ending.note(json.write(|out| as_json(verdict(&ending), out)).map(|()| named(json)));
+        }
+        let read_back = |verdict| {
+            self.fallback
+                .scratch()
+                .map_err(io::Error::other)
+                .and_then(|file| Run::<Abridged>::through(file, |out| as_json(verdict, out)))
+        };
+        let whole = (self.html.is_some() || github::is_on()).then(|| read_back(verdict(&ending)));
+        if let Some((html, whole)) = self.html.as_ref().zip(whole.as_ref()) {
+            let written = html.write(|out| {
+                html::write(whole.as_ref().map_err(|it| io::Error::other(it.to_string()))?, out)
+            });
+            ending.note(written.map(|()| named(html)));
+        }
+        let verdict = verdict(&ending);
+
+        // These are conveniences, and do not change the verdict.
+        if let Some(Ok(whole)) = whole.filter(|_| github::is_on()) {
+            ending.commands = github::annotations(&whole);
+            ending.errors.extend(
+                github::append_summary(&whole)
+                    .err()
+                    .map(|error| format!("cannot write the step summary: {error}")),
+            );
+        }
+        let last_run =
+            self.last_run.iter().try_for_each(|it| it.write(|out| as_json(verdict, out)));
+        let failures = [last_run.err(), self.last_failed.write(&self.state).err()];
+        ending.errors.extend(failures.iter().flatten().map(ToString::to_string));
+        (verdict, move || self.terminal.finish(&self.state, ending))
+    }
+
+    /// One that never got as far as pytest's `--junitxml` must not be missing from that report.
+    fn house_every_variant(&mut self) {
+        let all = (0..self.state.variants.len() as u32).map(VariantId);
+        let homeless: BTreeSet<_> =
+            all.filter(|id| self.reports.iter().all(|(_, it)| !it.contains(id))).collect();
+        match &mut self.reports[..] {
+            [(_, variants)] => variants.extend(homeless),
+            _ if homeless.is_empty() => {}
+            _ => self.reports.push((Destination::at(self.fallback.path()), homeless)),
+        }
+    }
+}
+
+/// For a run that is refused before it has outputs: CI must not pick up an earlier run's.
+pub fn discard(path: &Path) {
+    if path.is_file() {
+        let _ = Destination::claim(path);
+    }
+}

@@ -1,0 +1,53 @@
+//! A list of tests whose texts get shorter as they add up, so that no run is too large to read.
+
+use std::fmt;
+
+use chipherd_model::text;
+use serde::de::{SeqAccess, Visitor};
+use serde::{Deserialize, Deserializer, Serialize};
+
+use super::Test;
+
+/// After so many bytes of one variant's texts, each further text keeps so many.
+const STEPS: [(usize, usize); 3] = [(0, usize::MAX), (4 << 20, 4000), (10 << 20, 300)];
+
+#[derive(Serialize)]
+pub struct Abridged(pub Vec<Test>);
+
+impl<'de> Deserialize<'de> for Abridged {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_seq(Abridged(Vec::new()))
+    }
+}
+
+impl<'de> Visitor<'de> for Abridged {
+    type Value = Self;
+
+    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str("a list of tests")
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(mut self, mut tests: A) -> Result<Self, A::Error> {
+        // Apart, so that the output of passes leaves room for failures.
+        let mut totals = [0, 0];
+        while let Some(mut test) = tests.next_element::<Test>()? {
+            for attempt in &mut test.attempts {
+                let (total, Some(it)) =
+                    (&mut totals[usize::from(attempt.outcome.is_bad())], &mut attempt.detail)
+                else {
+                    continue;
+                };
+                let limit =
+                    STEPS.iter().rfind(|(from, _)| *total >= *from).map_or(0, |(_, limit)| *limit);
+                for part in
+                    [&mut it.message, &mut it.text, &mut it.stdout, &mut it.stderr, &mut it.log]
+                {
+                    *part = text::clip(part, limit).into_owned();
+                    *total += part.len();
+                }
+            }
+            self.0.push(test);
+        }
+        Ok(self)
+    }
+}

@@ -1,0 +1,75 @@
+"""How fast many JUnit files are merged, and a large run's page opens."""
+
+import os
+import shutil
+import statistics
+import sys
+import time
+
+from common import CHIPHERD
+from playwright.sync_api import sync_playwright
+
+from .race import Command, Track, chipherd
+
+FILES, CASES, PAGE_TESTS = 100, 10_000, 60_000
+FAILURE = '<failure message="assert 1 == 2">' + "a line of a traceback &lt;here&gt;\n" * 20
+
+
+def _case(file: int, number: int) -> str:
+    head = f'<testcase classname="tests.test_{file}.TestOps" name="test_op[float32-{number}]"'
+    if number % 100 == 0:
+        return f'{head} time="0.250">{FAILURE}</failure></testcase>'
+    if number % 20 == 0:
+        return f'{head} time="0.000"><skipped message="needs a TPU"/></testcase>'
+    return f'{head} time="0.012"/>'
+
+
+def _measure(track: Track, command: Command) -> tuple[float, float]:
+    """Seconds, and megabytes at the peak."""
+    (track.folder / "all.xml").unlink(missing_ok=True)
+    start = time.monotonic()
+    _, status, usage = os.wait4(track.start(command).pid, 0)
+    seconds = time.monotonic() - start
+    with (track.folder / "all.xml").open() as merged:
+        head = merged.read(500)
+    if status or f'tests="{FILES * CASES}"' not in head:
+        sys.exit(f"{command[:3]} did not merge every case")
+    return seconds, usage.ru_maxrss / 1000
+
+
+def merge(track: Track) -> None:
+    names = [f"{file}.xml" for file in range(FILES)]
+    for file, name in enumerate(names):
+        cases = "".join(_case(file, number) for number in range(CASES))
+        track.write(name, f'<testsuites><testsuite name="s{file}">{cases}</testsuite></testsuites>')
+    quiet = ["env", "CHIPHERD_LOG=error"]
+    sides = {
+        "junitparser": [sys.executable, "-m", "junitparser", "merge", *names, "all.xml"],
+        "chipherd": [*quiet, CHIPHERD, "report", "merge", "-o", "all.xml", *names],
+    }
+    rounds = [[_measure(track, side) for side in sides.values()] for _ in range(track.rounds)]
+    for name, results in zip(sides, zip(*rounds, strict=True), strict=True):
+        track.medians[name] = statistics.median(seconds for seconds, _ in results)
+        peak = max(megabytes for _, megabytes in results)
+        print(f"  {name:<24} {track.medians[name]:7.2f} s  {peak:.0f} MB")
+    track.compare("chipherd", "junitparser")
+
+
+def page(track: Track) -> None:
+    """Timed until the first frame after the page's script has run."""
+    for file in range(60):
+        test = f"@pytest.mark.parametrize('n', range({PAGE_TESTS // 60}))\ndef test_op(n): "
+        track.write(f"test_{file}.py", f"import pytest\n{test}assert n % 100")
+    track.start(chipherd("--simulate 2 --html run.html")).wait()
+    path = track.folder / "run.html"
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
+        for scheme in ("light", "dark"):
+            times = []
+            for _ in range(track.rounds):
+                tab = browser.new_page(color_scheme=scheme)
+                tab.goto(path.as_uri())
+                times.append(tab.evaluate("new Promise(requestAnimationFrame)") / 1000)
+                tab.close()
+            print(f"  {scheme}: {statistics.median(times):.2f} s")
+    print(f"  {PAGE_TESTS:,} tests in {path.stat().st_size / 1e6:.0f} MB")

@@ -1,0 +1,116 @@
+"""`rerun`, `replay` and `history`."""
+
+import json
+
+import pytest
+from support.report import Report
+
+SUITE = """
+    def test_good(): witness.record("ran", "good")
+    class TestShapes:
+        @pytest.mark.parametrize("shape", ["a.b", "c::d/e"])
+        def test_bad(self, shape):
+            witness.record("ran", shape)
+            assert shape == "a.b" or witness.count("mended")
+"""
+
+
+def again(project, *args):
+    (project.scratch / "events").write_text('["mended", null, 0, null]\n')
+    return project.chipherd(*args).wait()
+
+
+def test_rerun_runs_what_failed_with_the_last_runs_flags(project):
+    project.module("test_a.py", SUITE)
+    project.module("test_b.py", "witness.record('imported')\ndef test_b(): pass")
+    assert project.run().code == 1
+    assert again(project, "rerun").code == 0
+    assert project.values("ran") == ["c::d/e"] and not project.events("imported")
+    assert again(project, "rerun").code == 0 and not project.events("ran")
+
+
+@pytest.mark.parametrize("writer", ["chipherd", "pytest", "json"])
+def test_rerun_goes_by_a_report(project, writer):
+    project.module("tests/test_a.py", SUITE)
+    run = project.pytest() if writer == "pytest" else project.run("--json=run.json")
+    project.run("--", "-k", "good")
+    report = "run.json" if writer == "json" else run.junit
+    assert again(project, "rerun", report, "--python", project.python, "--simulate=1").code == 0
+    assert project.values("ran") == ["c::d/e"]
+
+
+def test_rerun_includes_what_never_ran_and_what_could_not_be_imported(project):
+    project.module(
+        "test_a.py",
+        """
+        def test_first(): witness.record("ran", "first")
+        def test_stops(): witness.record("ran", "stops"); assert witness.count("mended")
+        def test_cut_off(): witness.record("ran", "cut off")
+        """,
+    )
+    assert project.run("--", "-x", devices=1).code == 1
+    assert again(project, "rerun").code == 0
+    assert project.values("ran") == ["stops", "cut off"]
+
+    project.module("test_b.py", "import absent")
+    assert project.run().code == 1
+    project.module("test_b.py", "def test_b(): witness.record('ran', 'b')")
+    assert again(project, "rerun").code == 0 and project.values("ran") == ["b"]
+
+
+def test_a_failed_test_that_has_vanished_does_not_make_a_rerun_green(project):
+    project.module("test_a.py", "def test_a(): assert 0\ndef test_b(): assert 0")
+    project.run()
+    project.module("test_a.py", "def test_a(): pass")
+    assert again(project, "rerun").code == 1
+    assert Report(project.root / ".chipherd/junit.xml").of("test_b") == "error"
+
+
+def test_rerun_leaves_green_variants_alone(project):
+    project.write("chipherd.toml", '[run]\nmatrix = { x = [0, 1] }\nenv = { X = "{x}" }')
+    project.module(
+        "test_a.py", "def test_a(): witness.record('ran', x := os.environ['X']); assert int(x)"
+    )
+    project.run()
+    assert again(project, "rerun").code == 1 and project.values("ran") == ["0"]
+
+
+def test_rerun_without_a_run_says_so(project):
+    command = project.chipherd("rerun").wait()
+    assert command.code == 4 and "no run is saved" in command.output
+
+
+def test_replay_repeats_what_ran_before_on_the_same_lease(project):
+    header = "pytestmark = pytest.mark.accelerators(2)\n"
+    note = "witness.record('ran', (request.node.name, len(witness.devices())))"
+    for name in "abc":
+        project.module(
+            f"test_{name}.py",
+            f"{header}def test_{name}(request):\n    {note}\n"
+            "    sys.count = getattr(sys, 'count', 0) + 1\n    assert sys.count != 2",
+        )
+    project.module("test_small.py", f"def test_small(request): {note}")
+    assert project.run(devices=2).code == 1
+    order = [it for it in project.values("ran") if it[1] == 2]
+    for _ in range(2):
+        replay = again(project, "replay", f"{order[1][0]}.py::{order[1][0]}")
+        assert replay.code == 1 and project.values("ran") == order[:2]
+    assert again(project, "replay", "test_absent").code == 4
+
+
+def test_history_lists_the_slowest_and_the_flakiest(project, pool):
+    project.module(
+        "test_a.py",
+        """
+        def test_slow(): time.sleep(0.5)
+        def test_broken(): assert 0
+        def test_flaky(): witness.record("tried"); assert witness.count("tried") % 2 == 0
+        """,
+    )
+    pool.serve().worker()
+    for where in ([], ["--coordinator", pool.address]):
+        project.run("--retries=1", *where, devices=None if where else 1)
+        history = json.loads(project.chipherd("history", "--json", *where).wait().output)
+        assert history["slowest"][0]["id"] == "test_a.py::test_slow"
+        assert [test["id"] for test in history["flakiest"]] == ["test_a.py::test_flaky"]
+    assert "test_flaky" in project.chipherd("history").wait().output
