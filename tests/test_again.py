@@ -63,7 +63,48 @@ def test_a_failed_test_that_has_vanished_does_not_make_a_rerun_green(project):
     project.run()
     project.module("test_a.py", "def test_a(): pass")
     assert again(project, "rerun").code == 1
-    assert Report(project.root / ".chipherd/junit.xml").of("test_b") == "error"
+    assert Report(project.root / ".chipherd/again.xml").of("test_b") == "error"
+
+
+@pytest.mark.parametrize(
+    "detour", [["--only=x=1"], ["--", "--collect-only"], ["--", "--bogus"], ["--python=absent"]]
+)
+def test_a_partial_rerun_forgets_no_failure(project, detour):
+    project.write("chipherd.toml", '[run]\nmatrix = { x = [0, 1] }\nenv = { X = "{x}" }')
+    project.module(
+        "test_a.py", "def test_a(): assert int(os.environ['X']) and witness.count('mended')"
+    )
+    project.run()
+    again(project, "rerun", *detour)
+    assert again(project, "rerun").code == 1
+
+
+def test_a_broken_file_that_has_vanished_does_not_make_a_rerun_green(project):
+    project.module("test_a.py", "import absent")
+    project.module("test_b.py", SUITE)
+    project.run()
+    (project.root / "test_a.py").unlink()
+    assert again(project, "rerun").code == 1
+
+
+def test_a_rerun_leaves_the_whole_run_to_replay_and_its_reports_alone(project):
+    project.module("test_a.py", "S = []\ndef test_1(): S.append(1)\ndef test_2(): assert not S")
+    project.write("chipherd.toml", '[run]\njunit = "ours.xml"')
+    flags = ["--python", project.python, "--simulate=1", "--", "--junitxml=pytests.xml"]
+    commands = [["run", *flags], ["rerun"], ["replay", "test_2"], ["replay", "test_1"]]
+    assert [again(project, *it).code for it in commands] == [1, 0, 1, 0]
+    for name in ("ours.xml", "pytests.xml"):
+        assert Report(project.root / name).counts == {"passed": 1, "failure": 1}
+
+
+def test_a_report_that_is_red_for_flakiness_or_empty_is_not_taken_for_green(project):
+    project.module("test_a.py", "def test_a(): witness.record('ran'); assert not witness.once('a')")
+    run = project.run("--retries=1", "--fail-on-flaky")
+    assert again(project, "report", "summary", run.junit).code == 1
+    again(project, "rerun", run.junit, "--python", project.python, "--simulate=1")
+    assert project.events("ran")
+    project.write("empty.xml", "<testsuites/>")
+    assert again(project, "rerun", "empty.xml").code == 4
 
 
 def test_rerun_leaves_green_variants_alone(project):

@@ -67,7 +67,7 @@ def test_stale_history_changes_no_test(project):
 
 def make_newer(path):
     with contextlib.closing(sqlite3.connect(path)) as history:
-        history.execute("PRAGMA user_version = 2")
+        history.execute("PRAGMA user_version = 99")
 
 
 SPOILERS = {

@@ -153,3 +153,7 @@ def test_too_many_cases_give_a_warning_or_numbered_files(project):
     assert not split.junit.exists() and all(part.stat().st_size < 1_000_000 for part in parts)
     names = [case.get("name") for part in parts for case in Report(part).cases]
     assert sorted(names) == sorted(case.get("name") for case in whole.report.cases)
+
+    (project.scratch / f"{split.junit.stem}-{len(parts) + 1}.xml").write_text("somebody else's")
+    project.run("--junit", split.junit, "--", "-k", "0299")
+    assert len(list(project.scratch.glob(f"{split.junit.stem}-*.xml"))) == 1

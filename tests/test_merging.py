@@ -84,3 +84,12 @@ def test_entities_are_not_expanded(project):
 def test_no_tests_is_not_green(project):
     project.write("a.xml", '<testsuites tests="5"/>')
     assert report(project, "summary", "a.xml").code == 5
+
+
+def test_no_report_in_a_folder_is_lost(project):
+    project.write("elsewhere/red.xml", SUITE)
+    project.write("d/junit.xml", '<testsuite><testcase name="fine"/></testsuite>')
+    (project.root / "d/link").symlink_to("../elsewhere")
+    (project.root / "d/circle").symlink_to(".")
+    assert report(project, "merge", "-o", "d/junit.xml", "d").code == 4
+    assert json.loads(report(project, "summary", "--json", "d").output)["tests"] == 3

@@ -61,6 +61,27 @@ def test_too_little_coverage_is_red_in_the_report_too(with_plugins):
     assert "--cov-fail-under is 90%" in run.output
 
 
+def test_variants_keep_their_coverage_apart_and_a_rerun_measures_none(with_plugins):
+    project = with_plugins
+    project.write("chipherd.toml", '[run]\nmatrix = { x = [0, 1] }\nenv = { X = "{x}" }')
+    project.module(
+        "test_c.py",
+        "import library\n"
+        "def test_c(): library.sign(int(os.environ['X'])); assert witness.count('mended')",
+    )
+    project.run("test_c.py", "--", *COVERAGE, "--cov-report=json", "--cov-fail-under=10")
+    first = measured(project, "coverage.json")
+    assert first != measured(project, "coverage-1.json")
+    project.record("mended")
+    (project.root / "coverage.json").unlink()
+    assert project.chipherd("rerun").wait().code == 0
+    assert not (project.root / "coverage.json").exists()
+
+
+def test_covering_nothing_is_said(with_plugins):
+    assert "--cov=typo" in with_plugins.run("--", "-p", "pytest_cov", "--cov=typo").output
+
+
 def test_coverage_from_two_hosts_comes_home_with_the_clients_paths(with_plugins, pool):
     project = with_plugins
     pool.serve()

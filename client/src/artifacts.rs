@@ -126,11 +126,19 @@ pub fn coverage_files<'a>(args: impl Iterator<Item = &'a String> + Clone) -> Vec
         });
     let named =
         values.filter(|it| !it.starts_with("term")).filter_map(|it| Some(it.split_once(':')?.1));
-    let usual = [".coverage", ".coverage-[0-9]*", "coverage.{xml,json,lcov,md}", "htmlcov"];
+    let usual = [".coverage", "coverage.{xml,json,lcov,md}", "htmlcov"];
+    // Each variant but the first has its number before the extension.
+    let numbered = |name: &str| match name
+        .rsplit_once('.')
+        .filter(|(stem, rest)| !stem.is_empty() && !rest.contains('/'))
+    {
+        Some((stem, extension)) => format!("{stem}-[0-9]*.{extension}"),
+        None => format!("{}-[0-9]*", name.trim_end_matches('/')),
+    };
     usual
         .into_iter()
         .chain(named)
-        .map(str::to_owned)
+        .flat_map(|name| [name.to_owned(), numbered(name)])
         .filter(|it| Globs::new(std::slice::from_ref(it)).is_ok())
         .collect()
 }

@@ -15,7 +15,7 @@ use crate::junit::inputs::FileVisitor;
 use crate::junit::read::{Suite, Visitor};
 use crate::junit::{Inputs, Trouble};
 use crate::node_id::{self, junit_names};
-use crate::saved::{Abridged, Run, Test, says_not_run};
+use crate::saved::{Abridged, Run, Test, Variant, says_not_run};
 
 /// The keys of more would not fit in a message.
 const MAX_WANTED: usize = 200_000;
@@ -90,17 +90,14 @@ impl Wanted {
     pub fn missing(&self, variant: &VariantState) -> Vec<VariantEvent> {
         let mut found = HashSet::new();
         for id in variant.cases.iter().map(|it| &*it.case.id) {
-            let ancestors = id.match_indices("::").map(|(end, _)| &id[..end]).chain([id]);
+            let ancestors = id.match_indices([':', '/']).map(|(end, _)| &id[..end]).chain([id]);
             found.extend(ancestors.flat_map(|it| {
                 [name_key(it, None), name_key(it, variant.settings.junit_prefix.as_deref())]
             }));
         }
         let is_checked = !self.is_all && variant.stop.is_none() && !variant.settings.collect_only;
-        let missing = self
-            .ids
-            .iter()
-            .filter(|id| is_checked && id.contains("::") && found.insert(name_key(id, None)));
-        let why = "not run: it is not among the tests that are collected now. If it is gone for good, make a whole run.";
+        let missing = self.ids.iter().filter(|id| is_checked && found.insert(name_key(id, None)));
+        let why = "not run: it is deselected or gone. If that is for good, make a whole run.";
         let events = (variant.cases.len() as u32..).zip(missing).flat_map(|(number, id)| {
             let report = Report::instant(Outcome::Error, Detail::saying(why));
             let case = Case { id: id.as_str().into(), kind: CaseKind::Test, ..Case::fault("") };
@@ -126,7 +123,10 @@ impl Wanted {
 }
 
 pub fn of_run(run: &Run<Abridged>) -> Rerun {
-    let red = run.variants.iter().filter(|variant| variant.exit_code != 0).map(|variant| {
+    let is_open = |variant: &&Variant<Abridged>| {
+        variant.exit_code != 0 || variant.tests.0.iter().any(|it| it.outcome.is_none())
+    };
+    let red = run.variants.iter().filter(is_open).map(|variant| {
         let mut wanted = Wanted::default();
         for test in variant
             .tests
@@ -144,24 +144,31 @@ pub fn of_run(run: &Run<Abridged>) -> Rerun {
 
 pub fn of_junit(inputs: &Inputs) -> (Rerun, Trouble) {
     let mut reader = Reader::default();
-    let trouble = inputs.read(&mut reader);
-    reader.0.values_mut().for_each(|wanted| wanted.is_all |= wanted.ids.is_empty());
-    (reader.0, trouble)
+    let mut trouble = inputs.read(&mut reader);
+    trouble.unreadable.extend(
+        (!reader.has_cases).then(|| "the reports have no tests, so make a whole run".to_owned()),
+    );
+    reader.wanted.values_mut().for_each(|wanted| wanted.is_all |= wanted.ids.is_empty());
+    (reader.wanted, trouble)
 }
 
 #[derive(Default)]
-struct Reader(Rerun);
+struct Reader {
+    wanted: Rerun,
+    has_cases: bool,
+}
 
 impl FileVisitor for Reader {}
 
 impl Visitor for Reader {
     fn case(&mut self, _: usize, suite: &Suite, case: case::Case) {
-        if !case.worst().is_some_and(|it| it.element != Element::Skipped || says_not_run(it.gist()))
-        {
+        self.has_cases = true;
+        let is_open =
+            |it: &case::CaseResult| it.element != Element::Skipped || says_not_run(it.gist());
+        if !case.worst().is_some_and(is_open) && !suite.fails_as_flaky(&case) {
             return;
         }
-        let variant =
-            suite.properties.iter().find(|(name, _)| name == "variant").map(|(_, it)| it.clone());
+        let variant = suite.property(crate::junit::run::VARIANT).cloned();
         // Less the variant's name, and what a merge has put before it.
         let own = variant
             .as_ref()
@@ -181,7 +188,7 @@ impl Visitor for Reader {
             _ if is_fault => format!("chipherd::{}", case.name),
             _ => format!("{}::{}", classname.replace('.', "/"), case.name),
         };
-        self.0.entry(variant).or_default().take(id, is_fault);
+        self.wanted.entry(variant).or_default().take(id, is_fault);
     }
 }
 

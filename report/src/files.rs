@@ -1,22 +1,28 @@
-//! The files that a path on the command line stands for.
+//! The files that a path on the command line stands for, and which of them are our own.
 
-use std::io;
+use std::collections::HashSet;
+use std::fs::File;
+use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 /// A file is itself. In a folder, those with this extension count, at any depth and sorted.
-/// Links to folders are not followed.
 pub fn files_under(path: &Path, extension: &str) -> io::Result<Vec<PathBuf>> {
     if !path.is_dir() {
         return Ok(vec![path.into()]);
     }
     let (mut folders, mut files) = (vec![path.to_owned()], Vec::new());
+    let mut seen = HashSet::new();
     while let Some(folder) = folders.pop() {
         let named = |error: io::Error| {
             io::Error::new(error.kind(), format!("cannot read {}: {error}", folder.display()))
         };
+        // Links may lead in a circle.
+        if !seen.insert(folder.canonicalize().map_err(named)?) {
+            continue;
+        }
         for entry in folder.read_dir().map_err(named)? {
             let entry = entry.map_err(named)?;
-            if entry.file_type().map_err(named)?.is_dir() {
+            if entry.path().is_dir() {
                 folders.push(entry.path());
             } else if entry.path().extension().is_some_and(|it| it.eq_ignore_ascii_case(extension))
             {
@@ -26,4 +32,11 @@ pub fn files_under(path: &Path, extension: &str) -> io::Result<Vec<PathBuf>> {
     }
     files.sort();
     Ok(files)
+}
+
+/// Whether these words are at the head of the file.
+pub fn is_marked(path: &Path, mark: &str) -> bool {
+    let mut head = Vec::new();
+    let read = |head| File::open(path)?.take(200).read_to_end(head);
+    path.is_file() && read(&mut head).is_ok() && String::from_utf8_lossy(&head).contains(mark)
 }

@@ -20,5 +20,5 @@ mod versions;
 
 pub use crate::destination::WriteError;
 pub use crate::files::files_under;
-pub use crate::outputs::{Files, LAST_RUN, Outputs, discard};
+pub use crate::outputs::{Files, LAST_RERUN, LAST_RUN, Outputs, Standing, discard};
 pub use crate::terminal::{Commands, Terminal, printable};

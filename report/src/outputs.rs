@@ -14,14 +14,24 @@ use crate::saved::{self, Abridged, Run};
 use crate::terminal::{Ending, Terminal};
 use crate::{github, html, junit};
 
-/// In the state folder.
+/// In the state folder: the last whole run, and the last rerun since.
 pub const LAST_RUN: &str = "last-run.json";
+pub const LAST_RERUN: &str = "last-rerun.json";
+
+/// What a run is to later ones.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Standing {
+    Whole,
+    /// It has run all that was open, so what it leaves is all that still is.
+    Rerun,
+    /// A replay, or a rerun that may have left something out.
+    Aside,
+}
 
 /// The files of a whole run.
 pub struct Files<'a> {
     pub state_dir: &'a Path,
-    /// Whether it becomes the last run, which `rerun` and `replay` go by.
-    pub is_saved: bool,
+    pub standing: Standing,
     pub json: Option<&'a Path>,
     pub html: Option<&'a Path>,
     pub junit_limit: SizeLimit,
@@ -43,7 +53,13 @@ pub struct Outputs {
 
 impl Outputs {
     pub fn new(terminal: Terminal, files: Files) -> Result<Self, WriteError> {
-        files.junit_limit.remove_old_parts(&files.state_dir.join("junit.xml"));
+        let (fallback, saved) = match files.standing {
+            Standing::Whole => ("junit.xml", Some(LAST_RUN)),
+            Standing::Rerun => ("again.xml", Some(LAST_RERUN)),
+            Standing::Aside => ("again.xml", None),
+        };
+        let fallback = files.state_dir.join(fallback);
+        junit::remove_old_parts(&fallback);
         Ok(Self {
             state: RunState::default(),
             terminal,
@@ -51,8 +67,8 @@ impl Outputs {
             last_failed: LastFailed::default(),
             reports: Vec::new(),
             junit_limit: files.junit_limit,
-            fallback: Destination::claim(&files.state_dir.join("junit.xml"))?,
-            last_run: files.is_saved.then(|| Destination::at(&files.state_dir.join(LAST_RUN))),
+            fallback: Destination::claim(&fallback)?,
+            last_run: saved.map(|name| Destination::at(&files.state_dir.join(name))),
             json: files.json.map(Destination::claim).transpose()?,
             html: files.html.map(Destination::claim).transpose()?,
         })
@@ -61,7 +77,7 @@ impl Outputs {
     /// Checks now that a JUnit report can be written there when the run ends.
     pub fn add_report(&mut self, variant: VariantId, path: &Path) -> Result<(), WriteError> {
         let destination = Destination::claim(path)?;
-        self.junit_limit.remove_old_parts(path);
+        junit::remove_old_parts(path);
         match self.reports.iter_mut().find(|(known, _)| *known == destination) {
             Some((_, variants)) => drop(variants.insert(variant)),
             None => self.reports.push((destination, [variant].into())),

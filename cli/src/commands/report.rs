@@ -20,8 +20,10 @@ pub fn execute(command: ReportCommand) -> Result<Verdict, Failure> {
             check(trouble).map(|()| summary.verdict())
         }
         ReportCommand::Merge { files, output } => {
-            let inputs = Inputs::find(&files, Some(&output))
-                .inspect_err(|_| chipherd_report::discard(&output));
+            let inputs = Inputs::find(&files, Some(&output));
+            if inputs.is_err() && junit::is_merged(&output) {
+                chipherd_report::discard(&output);
+            }
             let (counts, trouble) =
                 junit::merge(&inputs.map_err(Failure::usage)?, &output).map_err(Failure::usage)?;
             tracing::info!(
@@ -36,6 +38,10 @@ pub fn execute(command: ReportCommand) -> Result<Verdict, Failure> {
                 || state_dir.map_or_else(usual_state_dir, Ok).map(|it| it.join(LAST_RUN)),
                 Ok,
             )?;
+            if path.canonicalize().is_ok_and(|run| output.canonicalize().is_ok_and(|it| it == run))
+            {
+                return Err(Failure::usage("the page would replace the run; name another file"));
+            }
             html::save(&Run::read(&path).map_err(Failure::usage)?, &output)
                 .map_err(Failure::usage)?;
             Ok(Verdict::Passed)

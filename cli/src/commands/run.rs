@@ -3,7 +3,7 @@ use std::time::Duration;
 
 use chipherd_client::{Artifacts, Control, Submission};
 use chipherd_model::{Event, RunEvent, Stop, StopCause, VariantEvent, VariantId, Verdict};
-use chipherd_report::{Commands, Files, Outputs, Terminal};
+use chipherd_report::{Commands, Files, Outputs, Standing, Terminal};
 use tokio::sync::{mpsc, oneshot};
 
 use super::own_daemons::{self, ShellSocket};
@@ -58,7 +58,7 @@ pub async fn execute(plan: Plan) -> Result<Verdict, Failure> {
     };
     let (run, control) = (submission.run(), submission.control());
     outputs.begin(run, subject.as_ref());
-    if !plan.is_replay()
+    if plan.standing == Standing::Whole
         && let Err(error) = plan.save_flags(state_dir.path(), run)
     {
         tracing::warn!("cannot save the flags for `chipherd rerun`: {error}");
@@ -112,13 +112,14 @@ fn open_outputs(
     let shell = [plan::program(), "shell".to_owned()].into_iter().chain(way).collect();
     let terminal = Terminal::new(Commands { repeat: plan.repeat_command.clone(), shell });
     let (json, html) = (flags.json.as_deref(), flags.html.as_deref());
-    let files = Files {
-        state_dir,
-        is_saved: !plan.is_replay(),
-        json,
-        html,
-        junit_limit: flags.junit_limit(),
-    };
+    let named = Vec::from_iter([flags.junit.as_deref(), json, html].into_iter().flatten());
+    let is_doubled =
+        |(n, it): &(usize, &&Path)| named[..*n].contains(it) && !it.starts_with("/dev");
+    if let Some((_, path)) = named.iter().enumerate().find(is_doubled) {
+        return Err(Failure::usage(format!("two outputs would go to {}", path.display())));
+    }
+    let files =
+        Files { state_dir, standing: plan.standing, json, html, junit_limit: flags.junit_limit() };
     let unwritable = |error| Failure::usage(on_this_host(error));
     let mut outputs = Outputs::new(terminal, files).map_err(unwritable)?;
     for (id, variant) in (0..).map(VariantId).zip(&plan.variants) {
@@ -176,7 +177,7 @@ async fn present(
             }
             outputs.handle(event);
             artifacts.handle(outputs.state(), event);
-            settle_report_path(event, outputs, control);
+            settle_report_path(event, plan, outputs, control);
         }
         outputs.refresh();
     }
@@ -193,13 +194,16 @@ fn add_tests_not_found(plan: &Plan, outputs: &mut Outputs, at: Duration) {
 
 /// pytest's `--junitxml` may come from a configuration file, so only a test process knows it.
 /// The run waits until the path has been found writable here.
-fn settle_report_path(event: &Event, outputs: &mut Outputs, control: &Control) {
+fn settle_report_path(event: &Event, plan: &Plan, outputs: &mut Outputs, control: &Control) {
     let RunEvent::Variant(variant, VariantEvent::Configured(settings)) = &event.what else {
         return;
     };
     let Some(path) = &settings.junit_path else { return };
-    let (claimed, variant, control) =
-        (outputs.add_report(*variant, Path::new(path)), *variant, control.clone());
+    let claimed = match plan.standing {
+        Standing::Whole => outputs.add_report(*variant, Path::new(path)),
+        Standing::Rerun | Standing::Aside => Ok(()),
+    };
+    let (variant, control) = (*variant, control.clone());
     tokio::spawn(async move {
         match claimed {
             Ok(()) => control.confirm(variant).await,

@@ -9,12 +9,13 @@ use chipherd_model::RunId;
 use chipherd_report::again::{self, Rerun, Wanted};
 use chipherd_report::junit::Inputs;
 use chipherd_report::saved::{Abridged, Run};
-use chipherd_report::{LAST_RUN, printable};
+use chipherd_report::{LAST_RERUN, LAST_RUN, Standing, printable};
 use clap::ArgMatches;
 
 use super::keys::{PATHS, PYTEST_ARGS, Setting, texts_of};
 use super::{Invocation, Plan};
 use crate::failure::Failure;
+use crate::flags::RunFlags;
 
 /// In the state folder: `[format, run, [[key, [value, ...]], ...]]`. It may have `--env` values.
 const LAST_FLAGS: &str = "last-flags.json";
@@ -22,6 +23,8 @@ const FORMAT: u32 = 1;
 /// They belong to one run.
 const NOT_KEPT: [&str; 9] =
     ["junit", "json", "html", "key", "commit", "group", "hold", "hold-time", "state-dir"];
+
+const MAY_SELECT: [&str; 4] = [PYTEST_ARGS, "only", "profile", "set"];
 
 type SavedFlags = (u32, u64, Vec<(String, Vec<String>)>);
 
@@ -43,8 +46,16 @@ impl Plan {
     pub fn rerun(matches: &ArgMatches) -> Result<Option<Self>, Failure> {
         let (mut invocation, reports) = Invocation::with_operands(matches)?;
         let reports: Vec<_> = reports.iter().map(|it| invocation.users_path(it)).collect();
+        let may_leave_out =
+            !reports.is_empty() || invocation.given.iter().any(|it| MAY_SELECT.contains(&&*it.key));
         let wanted: Rerun = match &reports[..] {
-            [] => again::of_run(&invocation.recall(None)?),
+            [] => {
+                let whole = invocation.recall(None)?;
+                let rerun = Run::read(&invocation.state_dir().join(LAST_RERUN)).ok();
+                let has_run =
+                    |it: &Run<Abridged>| it.id > whole.id && matches!(it.exit_code, Some(0..=2));
+                again::of_run(&rerun.filter(has_run).unwrap_or(whole))
+            }
             [path] if path.extension().is_some_and(|it| it == "json") => {
                 again::of_run(&invocation.recall(Some(path))?)
             }
@@ -57,7 +68,8 @@ impl Plan {
         if wanted.is_empty() {
             return Ok(None);
         }
-        invocation.plan()?.narrowed(&wanted, "was a rerun").map(Some)
+        let standing = if may_leave_out { Standing::Aside } else { Standing::Rerun };
+        invocation.plan()?.narrowed(&wanted, standing).map(Some)
     }
 
     pub fn replay(matches: &ArgMatches) -> Result<Self, Failure> {
@@ -72,10 +84,10 @@ impl Plan {
         let plan = invocation.plan()?;
         let is_chosen = |name: &str| plan.variants.iter().any(|it| it.from_file.name == name);
         let (variant, wanted) = again::replay(&run, test, is_chosen).map_err(Failure::usage)?;
-        plan.narrowed(&[(Some(variant), wanted)].into(), "was a replay")
+        plan.narrowed(&[(Some(variant), wanted)].into(), Standing::Aside)
     }
 
-    fn narrowed(mut self, all: &Rerun, why: &str) -> Result<Self, Failure> {
+    fn narrowed(mut self, all: &Rerun, standing: Standing) -> Result<Self, Failure> {
         let is_there = |name: &&String| self.variants.iter().any(|it| it.from_file.name == **name);
         if let Some(name) = all
             .keys()
@@ -87,7 +99,13 @@ impl Plan {
                 "the variant `{name}` failed, and is not one of this run's; name its --profile"
             )));
         }
+        let is_given = |key| !texts_of(&self.given, key).is_empty();
         for variant in &mut self.variants {
+            // Those of `chipherd.toml` hold the whole run's results.
+            let RunFlags { junit, json, html, .. } = &mut variant.flags;
+            for (key, path) in [("junit", junit), ("json", json), ("html", html)] {
+                path.take_if(|_| !is_given(key));
+            }
             let mut own = [None, Some(variant.from_file.name.clone())]
                 .into_iter()
                 .filter_map(|name| all.get(&name));
@@ -109,12 +127,10 @@ impl Plan {
         self.variants.retain(|it| it.wanted.is_some());
         match self.variants.is_empty() {
             true => Err(Failure::usage("--only leaves out every variant that failed")),
-            false => Ok(Self { shortfall: Some(why.to_owned()), ..self }),
+            false => {
+                Ok(Self { shortfall: Some("was a rerun or a replay".to_owned()), standing, ..self })
+            }
         }
-    }
-
-    pub fn is_replay(&self) -> bool {
-        self.variants.iter().flat_map(|it| &it.wanted).any(|it| it.need.is_some())
     }
 }
 
@@ -152,6 +168,9 @@ impl Invocation {
         let flags = match saved.filter(|(format, id, _)| (*format, *id) == (FORMAT, run.id)) {
             Some((.., flags)) => flags,
             None => {
+                tracing::warn!(
+                    "that run's flags are not known; give those that matter, such as --env"
+                );
                 run.profile.iter().map(|name| ("profile".to_owned(), vec![name.clone()])).collect()
             }
         };

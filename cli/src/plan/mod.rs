@@ -13,6 +13,7 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use chipherd_client::config::{self, Choice, Config, Shape};
+use chipherd_report::Standing;
 use chipherd_report::again::Wanted;
 use clap::error::{ContextKind, ErrorKind};
 
@@ -26,6 +27,7 @@ use crate::flags::RunFlags;
 const TEMPLATES: [&str; 2] = ["junit", "image"];
 
 pub struct Plan {
+    pub standing: Standing,
     /// There is at least one.
     pub variants: Vec<Variant>,
     pub config_path: Option<PathBuf>,
@@ -88,7 +90,14 @@ impl Invocation {
         }
         check_whole_run(&variants, &config)?;
         let repeat_command = given::repeat_command(&keys, &given, below.as_deref());
-        Ok(Plan { variants, config_path: config.path, repeat_command, given, shortfall })
+        Ok(Plan {
+            variants,
+            config_path: config.path,
+            repeat_command,
+            given,
+            shortfall,
+            standing: Standing::Whole,
+        })
     }
 }
 

@@ -13,6 +13,8 @@ function showHeader() {
   document.title = `${verdict}: ${run.profile ?? "chipherd"}`;
   const facts = [`exit ${run.exit_code}`, run.profile && `profile ${run.profile}`, run.commit?.slice(0, 12), run.started.slice(0, 19).replace("T", " ") + " UTC"];
   const stops = run.variants.filter((it) => it.stopped).map((it) => `${it.name} ${it.stopped}`.trim());
+  const isOnlyFlaky = (it) => it.verdict === "failed" && it.counts.flaky && !it.counts.failed && !it.counts.error;
+  if (run.variants.some(isOnlyFlaky)) stops.push("Flaky tests fail this run (--fail-on-flaky).");
   find("header").append(
     make("h1", run.verdict, verdict),
     make("p", "", ...coloured(countsOf(run.variants)), ` in ${time(run.seconds)}`),

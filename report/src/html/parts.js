@@ -55,7 +55,7 @@ function paged(items, show, size) {
   const extend = () => {
     const shown = list.children.length;
     list.append(...items.slice(shown, shown + size).map((item, index) => show(item, shown + index)));
-    more.textContent = `Show more of the other ${number(items.length - list.children.length)}`;
+    more.textContent = `Show more (${number(items.length - list.children.length)} left)`;
     more.hidden = list.children.length === items.length;
   };
   more.onclick = extend;

@@ -10,6 +10,7 @@ use crate::destination::{Destination, WriteError};
 
 /// Below this, a failure's text is not worth keeping a report in one file for.
 const LAST_MILD: usize = 6;
+pub const PART_MARK: &str = "<!-- a part of a report by chipherd -->";
 const ALL: usize = usize::MAX;
 /// Output goes first, then tracebacks, and then messages.
 const CUTS: [Cut; 11] = [
@@ -63,14 +64,13 @@ impl Write for Room {
 impl SizeLimit {
     /// GitLab's.
     pub const USUAL: Self = Self { bytes: 30_000_000, may_split: false };
+}
 
-    /// Parts that an earlier run has left would be read as this one's.
-    pub(crate) fn remove_old_parts(self, path: &Path) {
-        (1..)
-            .take_while(|number| {
-                self.may_split && std::fs::remove_file(numbered(path, *number)).is_ok()
-            })
-            .for_each(drop);
+/// Parts that an earlier run has left would be read as this one's.
+pub fn remove_old_parts(path: &Path) {
+    let parts = (1..).map(|number| numbered(path, number));
+    for part in parts.take_while(|part| crate::files::is_marked(part, PART_MARK)) {
+        let _ = std::fs::remove_file(part);
     }
 }
 
@@ -119,7 +119,7 @@ impl Report<'_> {
             let count = self.how_many_fit(rest, cut, limit.bytes).max(1);
             paths.push(numbered(path, paths.len() + 1));
             Destination::at(&paths[paths.len() - 1])
-                .write(|out| self.write(&rest[..count], cut, out))?;
+                .write(|out| self.write_part(&rest[..count], cut, out, &mut 0))?;
             rest = &rest[count..];
         }
         let note = format!(

@@ -26,16 +26,22 @@ pub trait FileVisitor: Visitor {
 }
 
 impl Inputs {
-    /// A file counts once, however often it is named. `output` is not taken from a folder.
+    /// A file counts once, however often it is named. An earlier `output` is not taken from a folder.
     pub fn find(paths: &[PathBuf], output: Option<&Path>) -> io::Result<Self> {
         let (output, mut seen, mut files) =
             (output.and_then(|it| it.canonicalize().ok()), HashSet::new(), Vec::new());
         for path in paths {
             let is_folder = path.is_dir();
             let mut found = files_under(path, "xml")?;
-            found.retain(|file| {
-                !is_folder || output.is_none() || file.canonicalize().ok() != output
-            });
+            let is_output = |file: &mut PathBuf| {
+                is_folder && output.is_some() && file.canonicalize().ok() == output
+            };
+            if let Some(file) = found.extract_if(.., is_output).find(|it| !super::is_merged(it)) {
+                return Err(io::Error::other(format!(
+                    "{} is one of the reports to merge; write to another file",
+                    file.display()
+                )));
+            }
             if found.is_empty() {
                 return Err(io::Error::other(format!(
                     "there is no .xml file in {}",

@@ -39,6 +39,10 @@ struct Flat {
     body: Vec<Range<u64>>,
 }
 
+pub fn is_merged(path: &Path) -> bool {
+    crate::files::is_marked(path, r#"<testsuites name="merged""#)
+}
+
 pub fn merge(inputs: &Inputs, output: &Path) -> Result<(Counts, Trouble), WriteError> {
     let destination = Destination::at(output);
     let mut merger = Merger {

@@ -8,11 +8,15 @@ use std::time::SystemTime;
 use chipherd_model::{CaseId, RunState, VariantId, VariantState, text};
 
 use super::case::{Counts, seconds, write_properties};
-use super::fitting::{Cut, Room};
+use super::fitting::{Cut, PART_MARK, Room};
 use super::result::{Cases, element};
 use super::xml::Xml;
 use crate::record::Record;
 use crate::versions;
+
+/// The suite's properties that a reader of ours goes by.
+pub const VARIANT: &str = "chipherd_variant";
+pub const FAIL_ON_FLAKY: &str = "chipherd_fail_on_flaky";
 
 pub type Entry = (VariantId, Option<CaseId>);
 
@@ -69,13 +73,25 @@ impl Report<'_> {
     }
 
     pub(super) fn write(&self, entries: &[Entry], cut: Cut, out: &mut dyn Write) -> io::Result<()> {
-        self.write_counting(entries, cut, out, &mut 0)
+        self.write_counting(entries, cut, Xml::document(out)?, &mut 0)
+    }
+
+    pub(super) fn write_part(
+        &self,
+        entries: &[Entry],
+        cut: Cut,
+        out: &mut dyn Write,
+        written: &mut usize,
+    ) -> io::Result<()> {
+        let mut xml = Xml::document(out)?;
+        xml.raw(PART_MARK.as_bytes())?;
+        self.write_counting(entries, cut, xml, written)
     }
 
     pub(super) fn how_many_fit(&self, entries: &[Entry], cut: Cut, bytes: u64) -> usize {
         // Less the closing tags.
         let (mut room, mut count) = (Room(bytes.saturating_sub(100)), 0);
-        let _ = self.write_counting(entries, cut, &mut room, &mut count);
+        let _ = self.write_part(entries, cut, &mut room, &mut count);
         count
     }
 
@@ -83,10 +99,10 @@ impl Report<'_> {
         &self,
         entries: &[Entry],
         cut: Cut,
-        out: &mut dyn Write,
+        mut xml: Xml,
         written: &mut usize,
     ) -> io::Result<()> {
-        let (mut xml, time) = (Xml::document(out)?, seconds(self.state.elapsed.as_secs_f64()));
+        let time = seconds(self.state.elapsed.as_secs_f64());
         let [(_, tests), (_, failures), (_, errors), _] = self.count(entries).attributes();
         let root = [
             ("name", "pytest tests"),
@@ -140,7 +156,7 @@ fn properties(variant: &VariantState) -> Vec<(String, String)> {
         variant.workers.values().filter(|worker| !worker.versions.is_empty()).collect();
     workers.sort_by_key(|worker| &worker.offer.name);
     let mut properties = vec![("chipherd".to_owned(), env!("CARGO_PKG_VERSION").to_owned())];
-    let heading = [("profile", &variant.heading.profile), ("variant", &variant.heading.name)];
+    let heading = [("profile", &variant.heading.profile), (VARIANT, &variant.heading.name)];
     properties.extend(
         heading
             .iter()
@@ -149,6 +165,9 @@ fn properties(variant: &VariantState) -> Vec<(String, String)> {
     );
     properties.extend(
         variant.image.iter().map(|it| ("image".to_owned(), format!("{} {}", it.name, it.digest()))),
+    );
+    properties.extend(
+        variant.heading.policy.fail_on_flaky.then(|| (FAIL_ON_FLAKY.to_owned(), "true".to_owned())),
     );
     for worker in workers {
         let devices = ("devices".to_owned(), worker.offer.describe_devices());

@@ -15,6 +15,7 @@ const SLOWEST_LISTED: usize = 5;
 pub struct Summary {
     counts: Counts,
     flaky: u64,
+    fails_as_flaky: bool,
     seconds: f64,
     failures: Vec<String>,
     /// The slowest first.
@@ -31,7 +32,7 @@ impl Summary {
     pub fn verdict(&self) -> Verdict {
         match self.counts {
             Counts { tests: 0, .. } => Verdict::NoTests,
-            Counts { failed: 0, errors: 0, .. } => Verdict::Passed,
+            Counts { failed: 0, errors: 0, .. } if !self.fails_as_flaky => Verdict::Passed,
             _ => Verdict::Failed,
         }
     }
@@ -56,7 +57,8 @@ impl Summary {
         let unlisted = self.counts.failed + self.counts.errors - self.failures.len() as u64;
         lines.extend((unlisted > 0).then(|| format!("and {unlisted} more")));
         let flaky = if self.flaky > 0 { format!(", {} flaky", self.flaky) } else { String::new() };
-        lines.push(format!("{}{flaky}", describe(self.counts)));
+        let why = if self.fails_as_flaky { " (--fail-on-flaky)" } else { "" };
+        lines.push(format!("{}{flaky}{why}", describe(self.counts)));
         lines.join("\n")
     }
 }
@@ -68,7 +70,7 @@ pub fn describe(Counts { tests, passed, failed, errors, skipped }: Counts) -> St
 }
 
 impl Visitor for Summary {
-    fn case(&mut self, _: usize, _: &Suite, case: Case) {
+    fn case(&mut self, _: usize, suite: &Suite, case: Case) {
         let name = || {
             one_line(&text::join(
                 [&case.classname, &case.name].iter().filter(|it| !it.is_empty()),
@@ -78,6 +80,7 @@ impl Visitor for Summary {
         let seconds = case.seconds.unwrap_or(0.0);
         self.counts.add(case.outcome());
         self.flaky += u64::from(case.is_flaky());
+        self.fails_as_flaky |= suite.fails_as_flaky(&case);
         self.seconds += seconds;
         if let Some(result) =
             case.worst().filter(|it| it.element.is_bad() && self.failures.len() < MAX_LISTED)

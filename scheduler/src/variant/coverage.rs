@@ -70,6 +70,9 @@ impl Variant {
                 Detail::saying("no test process could combine and judge the coverage data"),
             );
         }
+        if is_possible && !self.spec.name.is_empty() {
+            self.notice(cx, format!("combining coverage; it is variant {} of the run", self.id.0));
+        }
         self.unbalanced |= !std::mem::replace(&mut self.coverage.is_due, true);
         is_possible
     }

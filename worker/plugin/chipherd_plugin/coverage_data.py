@@ -15,6 +15,13 @@ from .text import MAX_TEXT, clip
 
 #: They stand for folders that differ between hosts.
 _ROOT, _PREFIX = "/<chipherd-root>", "/<chipherd-prefix>"
+_REPORTS = {
+    "xml": "coverage.xml",
+    "json": "coverage.json",
+    "lcov": "coverage.lcov",
+    "markdown": "coverage.md",
+    "html": "htmlcov",
+}
 
 
 def _move_paths(data: Path, moves: dict[str, str]) -> None:
@@ -37,17 +44,30 @@ class Coverage:
 
     def precede_pytest_cov(self, options: Any) -> None:
         is_asked_for = getattr(options, "cov_source", None) and not options.no_cov
+        if is_asked_for and self._launch.has_selection:
+            # A few tests would fail the threshold, and replace the whole run's reports.
+            options.no_cov, is_asked_for = True, False
         self.is_on = bool(is_asked_for and self._launch.combines_coverage)
         self.is_reporter = self.is_on and bool(self._parts)
         if self.is_on:
             # Or it would wait for xdist's workers to send their data.
             options.numprocesses, options.distload, options.dist = None, False, "no"
         if self.is_reporter and self._launch.variant:
-            # Variants share their folder, and each reporter clears its data files away.
-            os.environ["COVERAGE_FILE"] = f".coverage-{self._launch.variant}"
+            self._keep_apart_from_other_variants(options)
         if self.is_on and not self.is_reporter:
             os.environ["COVERAGE_FILE"] = str(self._folder / "data")
             options.cov_report, options.cov_fail_under = {"": None}, 0
+
+    def _keep_apart_from_other_variants(self, options: Any) -> None:
+        """They share their folder."""
+        suffix = f"-{self._launch.variant}"
+        os.environ["COVERAGE_FILE"] = f".coverage{suffix}"
+        options.cov_report = dict(options.cov_report)  # The parser would fill the old one again.
+        for kind in _REPORTS.keys() & set(options.cov_report):
+            stem, extension = os.path.splitext(
+                (options.cov_report[kind] or _REPORTS[kind]).rstrip("/")
+            )
+            options.cov_report[kind] = stem + suffix + extension
 
     def bring_parts(self, config: pytest.Config) -> None:
         """To where pytest-cov looks for the data of subprocesses."""
@@ -80,6 +100,9 @@ class Coverage:
         for start in range(0, len(text), MAX_TEXT):
             self._channel.send("output", text[start : start + MAX_TEXT], urgent=False)
         total, least = plugin.cov_total, plugin.options.cov_fail_under
+        if total == 0:
+            sources = ", ".join(map(str, plugin.options.cov_source))
+            self._channel.send("notice", f"no line was covered; is --cov={sources} right?")
         if least and total is None:
             return  # It has not been judged, and the run must not take it that it has.
         if least and has_failed:

@@ -41,6 +41,8 @@ class Gleaning:
             return
         path = it.filename.removeprefix(self._folder)
         text = clip(f"{path}:{it.lineno}: {it.category.__name__}: {it.message}", MAX_MESSAGE)
+        if text not in self._warnings and len(self._warnings) == MAX_WARNINGS:
+            text = f"other warnings, past the first {MAX_WARNINGS} of a test process"
         if text in self._warnings or len(self._warnings) < MAX_WARNINGS:
             count, latest, tests = self._warnings.get(text, (0, "", []))
             if nodeid and nodeid != latest:

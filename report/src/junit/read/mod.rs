@@ -29,6 +29,17 @@ pub struct Suite {
     pub stderr: String,
 }
 
+impl Suite {
+    pub fn property(&self, name: &str) -> Option<&String> {
+        self.properties.iter().find(|(own, _)| own == name).map(|(_, value)| value)
+    }
+
+    /// Whether the case made its run red, although it passed in the end.
+    pub fn fails_as_flaky(&self, case: &Case) -> bool {
+        case.is_flaky() && self.property(super::run::FAIL_ON_FLAKY).is_some()
+    }
+}
+
 /// Suites are numbered in the order in which they begin. Each that has begun also ends.
 pub trait Visitor {
     /// The suite is as far as it has been read.
