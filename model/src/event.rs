@@ -24,6 +24,8 @@ pub enum RunEvent {
         variants: Vec<VariantHeading>,
     },
     Variant(VariantId, VariantEvent),
+    /// The launched worker of this name has been told to leave.
+    WorkerReleased(String),
     /// Always the last.
     Ended,
 }

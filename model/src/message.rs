@@ -43,6 +43,8 @@ pub enum Order {
     ForgetRun,
     /// For the worker itself: an operator has returned a quarantined device.
     RestoreDevice(u32),
+    /// For a launched worker itself: it has nothing left to do.
+    Leave,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -30,6 +30,9 @@ pub struct RunSpec {
     pub submitter: String,
     /// For the gate.
     pub subject: Option<Subject>,
+    /// How many workers have been asked for just for this run. They are waited for before a need is
+    /// called unmeetable, and told to leave when they have nothing left to do.
+    pub launched_workers: u32,
 }
 
 impl RunSpec {

@@ -88,6 +88,7 @@ impl RunState {
                     variant.apply(event.at, what);
                 }
             }
+            RunEvent::WorkerReleased(_) => {}
             RunEvent::Ended => self.ended = true,
         }
     }

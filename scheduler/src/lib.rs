@@ -12,6 +12,7 @@ mod context;
 mod fairness;
 mod fleet;
 mod images;
+mod release;
 mod shape;
 mod variant;
 
@@ -49,6 +50,7 @@ pub struct Scheduler {
 struct Run {
     submitted: Duration,
     priority: i32,
+    has_own_workers: bool,
     /// The workers that keep something for its ended variants.
     checkouts: BTreeSet<WorkerId>,
     /// Those that have not ended.
@@ -83,6 +85,7 @@ impl Scheduler {
             Run {
                 submitted: now,
                 priority: spec.priority,
+                has_own_workers: spec.launched_workers > 0,
                 checkouts: BTreeSet::new(),
                 variants: variants.collect(),
             },
@@ -197,6 +200,7 @@ impl Scheduler {
             }
         }
         self.runs.retain(|id, run| {
+            run.release_spare_workers(&mut self.context, *id);
             for (_, ended) in run.variants.extract_if(.., |_, variant| variant.has_ended()) {
                 run.checkouts.extend(ended.into_checkouts());
             }

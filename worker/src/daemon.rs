@@ -30,10 +30,11 @@ const GREETING_TIMEOUT: Duration = Duration::from_secs(5);
 const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(5);
 
 #[derive(Debug, thiserror::Error)]
-#[error("{coordinator} refuses this worker: {why}")]
-pub struct WorkerError {
-    coordinator: String,
-    why: String,
+pub enum WorkerError {
+    #[error("{coordinator} refuses this worker: {why}")]
+    Refused { coordinator: String, why: String },
+    #[error("{coordinator} has been out of reach for {} s (--leave-after): {why}", limit.as_secs_f64())]
+    Abandoned { coordinator: String, limit: Duration, why: String },
 }
 
 pub struct Worker {
@@ -42,6 +43,7 @@ pub struct Worker {
     life: Life,
     stream: Option<Stream>,
     last_heard: Instant,
+    leave_after: Option<Duration>,
     updates: mpsc::UnboundedReceiver<Update>,
     standing: watch::Sender<Standing>,
 }
@@ -71,7 +73,21 @@ impl Worker {
         let (sender, updates) = mpsc::unbounded_channel();
         let site = Arc::new(Site::new(options, hardware, dialer.clone(), sender));
         let (life, standing) = (Life::new(&site), watch::Sender::default());
-        Self { site, dialer, life, stream: None, last_heard: Instant::now(), updates, standing }
+        Self {
+            site,
+            dialer,
+            life,
+            stream: None,
+            last_heard: Instant::now(),
+            leave_after: None,
+            updates,
+            standing,
+        }
+    }
+
+    /// It stops once its coordinator has been out of reach for that long.
+    pub fn leaving_after(self, leave_after: Option<Duration>) -> Self {
+        Self { leave_after, ..self }
     }
 
     /// Serves one coordinator after another at the same address, until `shutdown`. After `drain` it
@@ -90,11 +106,15 @@ impl Worker {
             }
         };
         let result = tokio::select! {
-            never = site.health.patrol() => match never {},
-            error = self.serve() => Err(error),
-            () = drained => Ok(()),
-            () = shutdown => Ok(()),
-        };
+                    never = site.health.patrol() => match never {},
+                    error = self.serve() => Err(error),
+                    () = site.dismissal.notified() => {
+        tracing::info!("leaving: there is nothing left to do");
+        Ok(())
+        }
+                    () = drained => Ok(()),
+                    () = shutdown => Ok(()),
+                };
         // First, so that the tests that are about to be ended are requeued and not blamed.
         let stream = self.stream.take();
         let goodbye = async {
@@ -135,11 +155,15 @@ impl Worker {
                 Code::Unimplemented,
                 Code::Unauthenticated,
             ];
+            let (coordinator, why) = (self.dialer.to_string(), root_cause(&status));
             if is_hopeless.contains(&status.code()) {
-                return Err(WorkerError {
-                    coordinator: self.dialer.to_string(),
-                    why: root_cause(&status),
-                });
+                return Err(WorkerError::Refused { coordinator, why });
+            }
+            if status.code() == Code::NotFound {
+                self.last_heard = Instant::now();
+            }
+            if let Some(limit) = self.leave_after.filter(|it| self.last_heard.elapsed() >= *it) {
+                return Err(WorkerError::Abandoned { coordinator, limit, why });
             }
             let patience = if self.standing.borrow().is_in_pool {
                 MAX_TIME_ALONE_IN_POOL
@@ -155,7 +179,7 @@ impl Worker {
                 self.standing.send_modify(|it| it.has_work = false);
                 self.site.health.repeat_troubles();
             } else if backoff.is_first_try() {
-                tracing::info!("waiting for {} ({}); retrying", self.dialer, root_cause(&status));
+                tracing::info!("waiting for {coordinator} ({why}); retrying");
             }
             backoff.pause().await;
         }
@@ -246,6 +270,7 @@ impl Life {
                     site.workspaces.forget(Some(to.run));
                 }
                 (_, Order::RestoreDevice(device)) => site.health.restore(device),
+                (_, Order::Leave) => site.dismissal.notify_one(),
                 // An order can cross the news that its process has ended.
                 (Some(orders), order) => drop(orders.send(order)),
                 (None, _) => {}

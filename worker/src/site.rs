@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use chipherd_model::{Offer, Update};
 use chipherd_proto::Dialer;
-use tokio::sync::{Semaphore, mpsc};
+use tokio::sync::{Notify, Semaphore, mpsc};
 
 use crate::health::Health;
 use crate::setting::Settings;
@@ -40,6 +40,7 @@ pub struct Site {
     /// ready sooner on average than if all share the cores, and the last is no later.
     pub turns_to_start: Arc<Semaphore>,
     pub health: Health,
+    pub dismissal: Notify,
     /// One queue for news of processes and of devices, so that their order holds.
     pub updates: mpsc::UnboundedSender<Update>,
 }
@@ -65,6 +66,7 @@ impl Site {
             dialer,
             turns_to_start: Semaphore::new(hardware.host.cores.max(1) as usize).into(),
             health: Health::new(hardware.device_count(), hardware.take_probe(), updates.clone()),
+            dismissal: Notify::new(),
             name,
             labels,
             hardware,

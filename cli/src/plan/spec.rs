@@ -34,6 +34,7 @@ impl Plan {
             project: flags.hosts.coordinator.as_ref().map(|_| project_name()).unwrap_or_default(),
             submitter: crate::commands::submitter(),
             subject: subject.filter(|it| !it.name.is_empty()).cloned(),
+            launched_workers: 0,
         })
     }
 

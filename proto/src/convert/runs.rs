@@ -12,7 +12,8 @@ same_values! {
 
 same_fields! {
     RunSpec {
-        variants, min_workers, worker_wait, run_timeout, priority, group, project, submitter, subject
+        variants, min_workers, worker_wait, run_timeout, priority, group, project, submitter, subject,
+        launched_workers
     }
     VariantSpec { name, kind, pytest, policy, likely_files, labels, profile, cell, waits }
     Waits { min_workers, worker_wait, run_timeout }
@@ -52,6 +53,7 @@ impl ToWire<v1::Event> for model::Event {
                 (0, What::Started(v1::Started { variants: variants.to_wire() }))
             }
             RunEvent::Variant(variant, event) => (variant.0, event.to_wire()),
+            RunEvent::WorkerReleased(name) => (0, What::WorkerReleased(name)),
             RunEvent::Ended => (0, What::Ended(Empty {})),
         };
         v1::Event { at: self.at.to_wire(), variant, what: Some(what) }
@@ -113,6 +115,7 @@ impl FromWire<v1::Event> for Option<model::Event> {
             What::Started(it) => {
                 return whole_run(RunEvent::Started { variants: from(it.variants)? });
             }
+            What::WorkerReleased(name) => return whole_run(RunEvent::WorkerReleased(name)),
             What::Ended(_) => return whole_run(RunEvent::Ended),
             What::Placed(kind) => VariantEvent::Placed(from(kind)?),
             What::WorkerJoined(it) => {

@@ -38,6 +38,7 @@ both_ways!(
         Order::Proceed => command::Order::Proceed(Empty {}),
         Order::Finish => command::Order::Finish(Empty {}),
         Order::Abort => command::Order::Abort(Empty {}),
+        Order::Leave => command::Order::Leave(Empty {}),
         Order::ForgetRun => command::Order::ForgetRun(Empty {}),
         Order::RestoreDevice(device) => command::Order::RestoreDevice(device),
     },
@@ -52,6 +53,7 @@ both_ways!(
         command::Order::Proceed(_) => Order::Proceed,
         command::Order::Finish(_) => Order::Finish,
         command::Order::Abort(_) => Order::Abort,
+        command::Order::Leave(_) => Order::Leave,
         command::Order::ForgetRun(_) => Order::ForgetRun,
         command::Order::RestoreDevice(device) => Order::RestoreDevice(device),
     }

@@ -50,6 +50,16 @@ impl Variant {
         }
     }
 
+    /// Whether a worker that has none of its processes would get none, unless something goes wrong.
+    pub fn has_placed_all_work(&self) -> bool {
+        let is_settled = |it: &Process| !it.is_on_its_way() && !Self::may_yet_share(it);
+        match self.phase {
+            Phase::Gathering | Phase::Listing => false,
+            Phase::Running => self.queues.is_empty() && self.processes.values().all(is_settled),
+            Phase::Closing { .. } | Phase::Ended => true,
+        }
+    }
+
     /// A process asks for the whole variant to stop.
     pub(super) fn stopped_by(&mut self, cx: &mut Context, id: ProcessId, mut stop: Stop) {
         let Some(process) = self.processes.get(&id) else { return };

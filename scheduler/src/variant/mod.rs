@@ -61,6 +61,7 @@ pub struct Variant {
     submitted: Duration,
     submitter: String,
     min_workers: usize,
+    launched_workers: usize,
     worker_wait: Duration,
     run_timeout: Option<Duration>,
 
@@ -150,6 +151,7 @@ impl Variant {
             submitted: now,
             submitter: whole.submitter.clone(),
             min_workers: waits.min_workers.max(1) as usize,
+            launched_workers: whole.launched_workers as usize,
             worker_wait: waits.worker_wait,
             run_timeout: waits.run_timeout,
             phase: Phase::Gathering,

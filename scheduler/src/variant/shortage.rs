@@ -36,9 +36,11 @@ impl Variant {
         }
     }
 
-    /// Whether a lost worker may yet be replaced, or a busy device come free. Says so, once.
+    /// Whether a launched worker may yet arrive, a lost one be replaced, or a busy device come free. Says so, once.
     fn waits_for_devices(&mut self, cx: &mut Context) -> bool {
-        let deadline = self.sites.short_since().map(|since| since.saturating_add(self.worker_wait));
+        let is_incomplete = self.sites.ever_joined() < self.launched_workers;
+        let since = self.sites.short_since().max(is_incomplete.then_some(self.submitted));
+        let deadline = since.map(|since| since.saturating_add(self.worker_wait));
         let waits = deadline.is_some_and(|deadline| cx.now < deadline);
         if waits {
             let limit = self.worker_wait.as_secs_f64();

@@ -189,6 +189,10 @@ impl Sites {
         self.get(worker).map_or("a lost worker", |site| &site.offer.name)
     }
 
+    pub fn ever_joined(&self) -> usize {
+        self.sites.len() + self.lost.len()
+    }
+
     pub fn largest(&self) -> u32 {
         self.largest
     }

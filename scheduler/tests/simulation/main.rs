@@ -51,6 +51,16 @@ fn rules_and_a_default_need_lose_no_test() {
     simulate(Scenario::with_rules, |_| {});
 }
 
+#[test]
+fn launched_workers_are_waited_for_and_released_and_no_test_is_lost() {
+    simulate(Scenario::launched, checks::nothing_but_the_truth);
+    let mut one_long_test = Scenario::uniform(1, 1, Duration::from_secs(50));
+    one_long_test.hosts.push(one_long_test.hosts[0].clone());
+    one_long_test.suites[0].spec.launched_workers = 2;
+    let world = world::World::run(one_long_test);
+    assert_ne!(world.is_reachable(0), world.is_reachable(1));
+}
+
 /// The retry's ID was only in a process on a host that has since been lost.
 #[test]
 fn a_paused_device_does_not_wait_for_a_retry_that_cannot_run() {

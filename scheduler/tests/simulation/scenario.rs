@@ -107,6 +107,7 @@ fn host(name: usize, kind: DeviceKind, count: u32, per_device: u32) -> Offer {
         devices,
         per_device,
         cpu_slots: 2,
+        knows_pools: true,
         knows_pipelines: true,
         ..Offer::default()
     }
@@ -160,6 +161,16 @@ impl Scenario {
             let files = it.suites.iter_mut().flat_map(|suite| &mut suite.files);
             files.filter(|file| file.quirk == RandomIds).for_each(|file| file.quirk = None);
         }
+        it
+    }
+
+    /// One run, whose equal workers arrive one by one.
+    pub fn launched(seed: u64) -> Self {
+        let mut it = Self::calm(seed);
+        it.suites.truncate(1);
+        let (first, spec) = (it.hosts[0].1.clone(), &mut it.suites[0].spec);
+        (spec.min_workers, spec.launched_workers) = (1, it.hosts.len() as u32);
+        it.hosts.fill_with(|| (millis(&mut it.rng, 9000), first.clone()));
         it
     }
 

@@ -182,6 +182,10 @@ impl World {
             }
             Step::Command(host, Command { to, order }) if self.is_reachable(host) => match order {
                 Order::Start(start) => self.start(host, to, start),
+                Order::Leave => {
+                    assert!(self.processes.values().all(|it| it.host != host));
+                    self.suffer(Mishap::LoseHost(host))
+                }
                 order => self.drive(to, |process, _, news| process.obey(order, news)),
             },
             Step::Join(_) | Step::Command(..) => {}

@@ -211,7 +211,7 @@ impl Supervisor {
                 self.outbox.send(News::Recalled { count });
             }
             Order::Abort => self.abort().await,
-            Order::Start(_) | Order::ForgetRun | Order::RestoreDevice(_) => {}
+            Order::Start(_) | Order::ForgetRun | Order::RestoreDevice(_) | Order::Leave => {}
             _ if self.is_told_to_finish => {}
             Order::Finish => self.finish().await,
             Order::List => self.set_to(Stage::Listing, &ToPlugin::List).await,

@@ -1,0 +1,31 @@
+//! Workers that were launched for one run go back to their cluster as soon as they are spare.
+
+use chipherd_model::{Event, Order, RunEvent, RunId};
+
+use crate::context::Context;
+use crate::variant::Variant;
+use crate::{Output, Run};
+
+impl Run {
+    /// Those that are still at work stay, and take whatever comes back: a retry, or a crash's rest.
+    pub(crate) fn release_spare_workers(&mut self, cx: &mut Context, run: RunId) {
+        if !self.has_own_workers || !self.variants.values().all(Variant::has_placed_all_work) {
+            return;
+        }
+        let present = cx.fleet.offers().filter(|(id, _)| !cx.fleet.is_draining(*id));
+        let (at_work, spare): (Vec<_>, Vec<_>) = present
+            .map(|(id, offer)| (id, offer.clone()))
+            .partition(|(id, _)| cx.fleet.has_lease(*id, run));
+        for (worker, offer) in spare {
+            if at_work.is_empty() || !offer.knows_pipelines {
+                continue;
+            }
+            cx.fleet.set_draining(worker, true);
+            self.variants.values_mut().for_each(|it| it.worker_drains(cx, worker, true));
+            cx.tell_worker(worker, run, Order::Leave);
+            let at = cx.now.saturating_sub(self.submitted);
+            let what = RunEvent::WorkerReleased(offer.name.clone());
+            cx.outputs.push(Output::Event(run, Event { at, what }));
+        }
+    }
+}
