@@ -5,10 +5,13 @@ use serde::{Deserialize, Serialize};
 use crate::{WorkerId, text};
 
 /// What tests run on. A run that names no kind takes the greatest that its workers have.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
+)]
 #[serde(rename_all = "lowercase")]
 pub enum DeviceKind {
     /// No devices at all: a process for each core.
+    #[default]
     Cpu,
     /// JAX CPU devices that stand in for accelerators.
     Simulated,
@@ -78,8 +81,19 @@ pub struct Offer {
     pub takes_trees: bool,
     /// Whether it knows [`crate::Order::ForgetRun`] and [`crate::Order::RestoreDevice`].
     pub knows_pools: bool,
-    /// Whether it can run a spec for which [`crate::PytestSpec::is_of_pipeline`] holds.
+    /// Whether it can run a spec for which [`crate::PytestSpec::is_of_pipeline`] holds, a rank of
+    /// a gang, and [`crate::Order::Leave`].
     pub knows_pipelines: bool,
+    /// At which other hosts reach it. `None` if it is on the coordinator's host.
+    pub address: Option<String>,
+    pub slice: Option<Slice>,
+}
+
+/// A host's place in a TPU slice of several.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Slice {
+    pub hosts: Vec<String>,
+    pub index: u32,
 }
 
 impl Offer {
@@ -156,5 +170,5 @@ impl Placement {
     }
 }
 
-/// Leases that are given all or none, and that run the same shards. So far there is always one.
+/// Leases that are given all or none, and that run the same shards. There is one for each rank.
 pub type Grant = Vec<Placement>;

@@ -79,3 +79,10 @@ pub struct ProcessRef {
     pub variant: VariantId,
     pub process: ProcessId,
 }
+
+impl ProcessRef {
+    /// A gang goes by its first rank's number, and the other ranks have the numbers after it.
+    pub fn of_rank(self, rank: usize) -> Self {
+        Self { process: ProcessId(self.process.0 + rank as u32), ..self }
+    }
+}

@@ -24,6 +24,8 @@ pub struct Command {
 pub enum Order {
     /// Answered by [`News::Ready`]. Every process that is started ends with [`News::Ended`].
     Start(Start),
+    /// Every rank is prepared, and they are to meet at this `host:port`.
+    Meet(String),
     /// Answered by [`News::Files`].
     List,
     /// Import a file, if this process has not yet. Answered by [`News::Collected`].
@@ -47,7 +49,7 @@ pub enum Order {
     Leave,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Start {
     pub pytest: Arc<PytestSpec>,
     pub kind: DeviceKind,
@@ -66,6 +68,17 @@ pub struct Start {
     pub combines_coverage: bool,
     /// If there are any, it runs no test, and combines these.
     pub coverage_parts: Vec<Digest>,
+    pub rank: Option<Rank>,
+    /// Its host is to act as if it were no part of a TPU slice.
+    pub leaves_slice: bool,
+}
+
+/// A process's place in a gang. It says [`News::Prepared`] and waits for [`Order::Meet`] before it
+/// starts, and waits for a go-ahead after every test.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Rank {
+    pub index: u32,
+    pub count: u32,
 }
 
 /// From a worker to the coordinator.
@@ -88,6 +101,10 @@ pub enum Trouble {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum News {
+    /// A rank could start now, and keeps this port free.
+    Prepared {
+        port: u32,
+    },
     Ready(Box<Ready>),
     /// A part of the process's list of test files.
     Files {

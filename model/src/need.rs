@@ -39,6 +39,8 @@ impl From<Option<u32>> for Devices {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Need {
     pub hosts: u32,
+    /// How many processes share out the devices of each host.
+    pub processes: u32,
     pub devices: Devices,
     /// Memory on each device; 0 is no demand.
     pub memory_bytes: u64,
@@ -47,10 +49,19 @@ pub struct Need {
 impl Need {
     /// What an unmarked test gets, unless the configuration says otherwise.
     pub const ONE_DEVICE: Self = Self::devices(1);
-    pub const WHOLE_HOST: Self = Self { hosts: 1, devices: Devices::All, memory_bytes: 0 };
+    pub const WHOLE_HOST: Self = Self { devices: Devices::All, ..Self::ONE_DEVICE };
 
     pub const fn devices(count: u32) -> Self {
-        Self { hosts: 1, devices: Devices::Count(count), memory_bytes: 0 }
+        Self { hosts: 1, processes: 1, devices: Devices::Count(count), memory_bytes: 0 }
+    }
+
+    pub fn ranks(self) -> u32 {
+        self.hosts.saturating_mul(self.processes)
+    }
+
+    /// Whether several processes run the test together.
+    pub fn is_gang(self) -> bool {
+        self.ranks() > 1
     }
 }
 
@@ -87,6 +98,10 @@ impl fmt::Display for Need {
         }
         if self.memory_bytes > 0 {
             write!(f, " with {} of memory", text::bytes(self.memory_bytes))?;
+        }
+        if self.processes > 1 {
+            let each = if self.devices == Devices::Count(1) { "each of " } else { "" };
+            write!(f, " for {each}{} processes", self.processes)?;
         }
         if self.hosts > 1 {
             write!(f, " on each of {} hosts", self.hosts)?;

@@ -1,6 +1,7 @@
 //! Reaching a coordinator.
 
 use std::error::Error;
+use std::net::{IpAddr, UdpSocket};
 use std::time::Duration;
 use std::{fmt, io};
 
@@ -93,6 +94,18 @@ impl Dialer {
                 endpoint.connect_with_connector(tower::service_fn(pair)).await
             }
         }
+    }
+
+    /// This host's address on its way to the coordinator, unless that is loopback. Nothing is sent.
+    pub async fn own_address(&self) -> Option<IpAddr> {
+        let Self::Tcp { address, .. } = self else { return None };
+        let mut peers = tokio::net::lookup_host(address.to_string()).await.ok()?;
+        let own = peers.find_map(|peer| {
+            let socket =
+                UdpSocket::bind(if peer.is_ipv4() { "0.0.0.0:0" } else { "[::]:0" }).ok()?;
+            socket.connect(peer).and_then(|()| socket.local_addr()).ok()
+        });
+        own.map(|it| it.ip()).filter(|ip| !ip.is_loopback())
     }
 
     /// Makes a call, and again while the coordinator is out of reach.

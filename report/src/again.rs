@@ -15,7 +15,7 @@ use crate::junit::inputs::FileVisitor;
 use crate::junit::read::{Suite, Visitor};
 use crate::junit::{Inputs, Trouble};
 use crate::node_id::{self, junit_names};
-use crate::saved::{Abridged, Run, Test, Variant, says_not_run};
+use crate::saved::{Abridged, Process, Run, Test, Variant, says_not_run};
 
 /// The keys of more would not fit in a message.
 const MAX_WANTED: usize = 200_000;
@@ -192,6 +192,13 @@ impl Visitor for Reader {
     }
 }
 
+fn need_of(process: &Process) -> Need {
+    let ranks = process.ranks.as_deref().unwrap_or_default();
+    let processes = ranks.iter().filter(|it| it.worker == process.worker).count().max(1) as u32;
+    let hosts = (ranks.len() as u32 / processes).max(1);
+    Need { hosts, processes, ..Need::devices(process.devices.len() as u32 * processes) }
+}
+
 /// The test's variant, and what its process did up to its first failure.
 pub fn replay(
     run: &Run<Abridged>,
@@ -245,7 +252,7 @@ pub fn replay(
     let wanted = Wanted {
         ids: before.iter().map(|(_, test)| test.id.clone()).collect(),
         is_interleaved: !ranks.is_sorted() || imports.last() != test.file.as_ref(),
-        need: Some(Need::devices(process.devices.len() as u32)),
+        need: Some(need_of(process)),
         imports,
         is_all: false,
     };

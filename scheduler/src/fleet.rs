@@ -7,8 +7,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use chipherd_model::{
-    DeviceKind, Lease, LeaseStatus, Offer, ProcessRef, RunId, Trouble, TroubleStatus, WorkerId,
-    WorkerStatus,
+    DeviceKind, Grant, Lease, LeaseStatus, Offer, ProcessRef, RunId, Trouble, TroubleStatus,
+    WorkerId, WorkerStatus,
 };
 use serde::{Deserialize, Serialize};
 
@@ -35,6 +35,7 @@ struct Hold {
     holder: ProcessRef,
     lease: Lease,
     status: Status,
+    is_rank: bool,
     /// Counts up over the whole fleet.
     number: u64,
 }
@@ -64,10 +65,14 @@ pub enum Evict<'a> {
 }
 
 pub struct Claim<'a> {
+    /// Further leases go to the process numbers after it.
     pub holder: ProcessRef,
     pub shape: Shape,
+    /// How many leases of that shape.
+    pub count: u32,
+    pub is_rank: bool,
     pub evict: Evict<'a>,
-    pub not_on: &'a [u32],
+    pub not_on: Vec<u32>,
 }
 
 /// One thing that leases compete for: a device, or (`None`) the host's slots for CPU processes.
@@ -169,47 +174,48 @@ impl Fleet {
         self.epoch += 1;
     }
 
-    /// Returns the lease and the processes that must leave for it.
-    pub fn claim(&mut self, worker: WorkerId, claim: &Claim) -> Option<(Lease, Vec<ProcessRef>)> {
+    pub fn could_claim(&self, worker: WorkerId, claim: &Claim) -> bool {
+        self.hosts.get(&worker).is_some_and(|host| host.choose(claim).is_some())
+    }
+
+    /// Returns the leases and the processes that must leave for them.
+    pub fn claim(
+        &mut self,
+        worker: WorkerId,
+        claim: &Claim,
+    ) -> Option<(Vec<Lease>, Vec<ProcessRef>)> {
         let host = self.hosts.get_mut(&worker)?;
-        let lease = host.choose(claim)?;
-        let mut evicted = Vec::new();
-        for (resource, wanted) in uses(&lease) {
-            let room = host.size(resource) - wanted;
-            while host.load(resource, |hold| hold.status != Status::Leaving) > room {
-                let candidates = host.holds.iter_mut().filter(|hold| {
-                    hold.status != Status::Leaving
-                        && claim.may_evict(hold, host.offer.per_device)
-                        && hold.uses(resource) > 0
-                });
-                let Some(hold) = candidates.min_by_key(|hold| hold.status) else { break };
-                hold.status = Status::Leaving;
-                evicted.push(hold.holder);
-            }
+        let (leases, mut evicted) = (host.choose(claim)?, Vec::new());
+        for (rank, lease) in leases.iter().enumerate() {
+            host.clear_for(lease, claim, &mut evicted);
+            self.claims_made += 1;
+            host.holds.push(Hold {
+                holder: claim.holder.of_rank(rank),
+                lease: lease.clone(),
+                status: Status::Claimed,
+                is_rank: claim.is_rank,
+                number: self.claims_made,
+            });
         }
-        self.claims_made += 1;
-        host.holds.push(Hold {
-            holder: claim.holder,
-            lease: lease.clone(),
-            status: Status::Claimed,
-            number: self.claims_made,
-        });
-        Some((lease, evicted))
+        Some((leases, evicted))
     }
 
-    /// Whether the processes that a claimed lease waits for are gone.
-    pub fn has_room(&self, worker: WorkerId, lease: &Lease) -> bool {
-        self.fits_beside(worker, lease, |status| status != Status::Claimed)
+    /// Whether the processes that a claimed grant waits for are gone.
+    pub fn has_room(&self, grant: &Grant) -> bool {
+        self.fits_beside(grant, |status| status != Status::Claimed)
     }
 
-    /// Whether a claimed lease waits for one that is held, and had better go elsewhere.
-    pub fn is_blocked(&self, worker: WorkerId, lease: &Lease) -> bool {
-        !self.fits_beside(worker, lease, |status| status == Status::Held)
+    /// Whether a claimed grant waits for a lease that is held, and had better go elsewhere.
+    pub fn is_blocked(&self, grant: &Grant) -> bool {
+        !self.fits_beside(grant, |status| status == Status::Held)
     }
 
-    fn fits_beside(&self, worker: WorkerId, lease: &Lease, counts: fn(Status) -> bool) -> bool {
-        self.hosts.get(&worker).is_some_and(|host| {
-            uses(lease).all(|(resource, wanted)| {
+    fn fits_beside(&self, grant: &Grant, counts: fn(Status) -> bool) -> bool {
+        grant.chunk_by(|one, other| one.worker == other.worker).all(|together| {
+            let Some(host) = self.hosts.get(&together[0].worker) else { return false };
+            let all = || together.iter().flat_map(|own| uses(&own.lease));
+            all().all(|(resource, _)| {
+                let wanted: u32 = all().filter(|it| it.0 == resource).map(|it| it.1).sum();
                 host.load(resource, |hold| counts(hold.status)) + wanted <= host.size(resource)
             })
         })
@@ -248,14 +254,14 @@ impl Fleet {
 impl Host {
     /// Takes the devices that are cheapest to clear, and then the least loaded. A lease of several
     /// shares takes the fullest that have room instead, which leaves room for other large ones.
-    fn choose(&self, claim: &Claim) -> Option<Lease> {
-        let Shape { devices: count, shares } = claim.shape;
+    fn choose(&self, claim: &Claim) -> Option<Vec<Lease>> {
+        let (count, shares) = (claim.shape.devices * claim.count, claim.shape.shares);
         let fits = |resource, wanted| {
             self.load(resource, |hold| !claim.may_evict(hold, self.offer.per_device)) + wanted
                 <= self.size(resource)
         };
         if count == 0 {
-            return fits(None, 1).then(Lease::default);
+            return fits(None, claim.count).then(|| vec![Lease::default(); claim.count as usize]);
         }
         let mut devices: Vec<u32> = (0..self.offer.devices.len() as u32)
             .filter(|device| !claim.not_on.contains(device) && fits(Some(*device), shares))
@@ -278,7 +284,24 @@ impl Host {
         });
         devices.truncate(count as usize);
         devices.sort_unstable();
-        Some(Lease { devices, shares })
+        let each = devices.chunks(claim.shape.devices as usize);
+        Some(each.map(|devices| Lease { devices: devices.into(), shares }).collect())
+    }
+
+    fn clear_for(&mut self, lease: &Lease, claim: &Claim, evicted: &mut Vec<ProcessRef>) {
+        for (resource, wanted) in uses(lease) {
+            let room = self.size(resource) - wanted;
+            while self.load(resource, |hold| hold.status != Status::Leaving) > room {
+                let candidates = self.holds.iter_mut().filter(|hold| {
+                    hold.status != Status::Leaving
+                        && claim.may_evict(hold, self.offer.per_device)
+                        && hold.uses(resource) > 0
+                });
+                let Some(hold) = candidates.min_by_key(|hold| hold.status) else { break };
+                hold.status = Status::Leaving;
+                evicted.push(hold.holder);
+            }
+        }
     }
 
     fn status(&self) -> WorkerStatus {
@@ -329,7 +352,9 @@ impl Claim<'_> {
         match (hold.status, self.evict) {
             (Status::Leaving, _) => true,
             (Status::Claimed | Status::Held, _) | (_, Evict::Nobody) => false,
-            (Status::Idle, Evict::IdleOthers | Evict::Outbid(_)) => !is_own || shape != self.shape,
+            (Status::Idle, Evict::IdleOthers | Evict::Outbid(_)) => {
+                !is_own || shape != self.shape || self.is_rank || hold.is_rank
+            }
             (Status::Idle, Evict::Idle | Evict::Own) => true,
             (Status::Busy, Evict::Own) => is_own,
             (Status::Busy, Evict::Outbid(must_go)) => {

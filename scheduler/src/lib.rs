@@ -11,6 +11,7 @@
 mod context;
 mod fairness;
 mod fleet;
+mod gang;
 mod images;
 mod release;
 mod shape;

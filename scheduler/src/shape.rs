@@ -32,6 +32,9 @@ pub struct Capacity {
     pub devices: u32,
     per_device: u32,
     memory_bytes: u64,
+    cpu_slots: u32,
+    /// Of its TPU slice.
+    hosts: u32,
 }
 
 impl Capacity {
@@ -43,14 +46,17 @@ impl Capacity {
             _ => return None,
         };
         let (per_device, memory_bytes) = (offer.per_device.max(1), offer.device_memory_bytes());
-        Some(Self { kind, devices, per_device, memory_bytes })
+        let hosts = offer.slice.as_ref().map_or(1, |slice| slice.hosts.len() as u32);
+        Some(Self { kind, devices, per_device, memory_bytes, cpu_slots: offer.cpu_slots, hosts })
     }
 
     /// `largest` is the most devices that any host of the variant has.
     pub fn fit(self, need: Need, largest: u32) -> Option<Shape> {
         let too_small = self.devices > 0 && (1..need.memory_bytes).contains(&self.memory_bytes);
-        if need.hosts > 1 || too_small {
+        if too_small {
             return None;
+        } else if need.is_gang() {
+            return self.fit_rank(need);
         }
         let alone = |devices| Some(Shape { devices, shares: self.per_device });
         match need.devices {
@@ -67,6 +73,26 @@ impl Capacity {
             // On one device such a test would skip, although a host that can run it is there.
             Devices::All if self.devices == 1 && largest > 1 => None,
             Devices::All => alone(self.devices),
+        }
+    }
+
+    /// A rank has its devices to itself: two on one GPU cannot take part in a collective.
+    fn fit_rank(self, Need { hosts, processes, devices, .. }: Need) -> Option<Shape> {
+        let total = match devices {
+            Devices::Count(1) => processes,
+            Devices::Count(count) => count,
+            Devices::All => self.devices,
+        };
+        let alone = |devices| Shape { devices, shares: self.per_device };
+        match self.kind {
+            _ if total % processes != 0 => None,
+            _ if total == 0 || (self.devices == 0 && total == processes) => {
+                (processes <= self.cpu_slots).then_some(Shape::NO_DEVICE)
+            }
+            _ if total > self.devices => None,
+            // The chips of a slice only work all together, with one process on each host.
+            DeviceKind::Tpu => (hosts == self.hosts && processes == 1).then(|| alone(self.devices)),
+            _ => Some(alone(total / processes)),
         }
     }
 
@@ -93,7 +119,7 @@ mod tests {
     use super::*;
 
     fn host(kind: DeviceKind, devices: u32, per_device: u32) -> Capacity {
-        Capacity { kind, devices, per_device, memory_bytes: 24 << 30 }
+        Capacity { kind, devices, per_device, memory_bytes: 24 << 30, cpu_slots: 2, hosts: 1 }
     }
 
     fn shape(devices: u32, shares: u32) -> Option<Shape> {
@@ -118,6 +144,15 @@ mod tests {
         assert_eq!(gpu.fit(Need { devices: Devices::Count(2), ..with_memory(7) }, 4), shape(2, 2));
         assert_eq!(gpu.fit(with_memory(24), 4), shape(1, 4));
         assert_eq!(gpu.fit(with_memory(25), 4), None);
+    }
+
+    #[test]
+    fn processes_share_out_a_hosts_devices() {
+        let fit = |count, processes| {
+            host(DeviceKind::Gpu, 4, 3).fit(Need { processes, ..Need::devices(count) }, 4)
+        };
+        assert_eq!([fit(4, 4), fit(1, 4), fit(4, 2)], [shape(1, 3), shape(1, 3), shape(2, 3)]);
+        assert_eq!([fit(3, 2), fit(1, 5), fit(0, 3)], [None; 3]);
     }
 
     #[test]

@@ -3,15 +3,17 @@
 import os
 import shutil
 import statistics
+import subprocess
 import sys
 import time
 
 from common import CHIPHERD
 from playwright.sync_api import sync_playwright
 
-from .race import Command, Track, chipherd
+from .race import Track, chipherd
 
 FILES, CASES, PAGE_TESTS = 100, 10_000, 60_000
+PEER_PATIENCE = 20
 FAILURE = '<failure message="assert 1 == 2">' + "a line of a traceback &lt;here&gt;\n" * 20
 
 
@@ -24,35 +26,36 @@ def _case(file: int, number: int) -> str:
     return f'{head} time="0.012"/>'
 
 
-def _measure(track: Track, command: Command) -> tuple[float, float]:
+def _merge_ours(track: Track, names: list[str]) -> tuple[float, float]:
     """Seconds, and megabytes at the peak."""
-    (track.folder / "all.xml").unlink(missing_ok=True)
+    command = ["env", "CHIPHERD_LOG=error", CHIPHERD, "report", "merge", "-o", "all.xml", *names]
     start = time.monotonic()
     _, status, usage = os.wait4(track.start(command).pid, 0)
     seconds = time.monotonic() - start
     with (track.folder / "all.xml").open() as merged:
-        head = merged.read(500)
-    if status or f'tests="{FILES * CASES}"' not in head:
-        sys.exit(f"{command[:3]} did not merge every case")
+        if status or f'tests="{FILES * CASES}"' not in merged.read(500):
+            sys.exit("not every case was merged")
     return seconds, usage.ru_maxrss / 1000
 
 
 def merge(track: Track) -> None:
+    """junitparser recounts everything after each file and takes many minutes, so it is cut off."""
     names = [f"{file}.xml" for file in range(FILES)]
     for file, name in enumerate(names):
         cases = "".join(_case(file, number) for number in range(CASES))
         track.write(name, f'<testsuites><testsuite name="s{file}">{cases}</testsuite></testsuites>')
-    quiet = ["env", "CHIPHERD_LOG=error"]
-    sides = {
-        "junitparser": [sys.executable, "-m", "junitparser", "merge", *names, "all.xml"],
-        "chipherd": [*quiet, CHIPHERD, "report", "merge", "-o", "all.xml", *names],
-    }
-    rounds = [[_measure(track, side) for side in sides.values()] for _ in range(track.rounds)]
-    for name, results in zip(sides, zip(*rounds, strict=True), strict=True):
-        track.medians[name] = statistics.median(seconds for seconds, _ in results)
-        peak = max(megabytes for _, megabytes in results)
-        print(f"  {name:<24} {track.medians[name]:7.2f} s  {peak:.0f} MB")
-    track.compare("chipherd", "junitparser")
+    times, peaks = zip(*(_merge_ours(track, names) for _ in range(track.rounds)), strict=True)
+    ours = statistics.median(times)
+    print(f"  chipherd: {ours:.2f} s ({min(times):.2f} to {max(times):.2f}), {max(peaks):.0f} MB")
+    start = time.monotonic()
+    peer = track.start([sys.executable, "-m", "junitparser", "merge", *names, "theirs.xml"])
+    try:
+        if peer.wait(PEER_PATIENCE * ours):
+            sys.exit("junitparser failed")
+        print(f"  junitparser: {(time.monotonic() - start) / ours:.1f} times as long")
+    except subprocess.TimeoutExpired:
+        peer.kill()
+        print(f"  junitparser: not done after {PEER_PATIENCE} times as long")
 
 
 def page(track: Track) -> None:

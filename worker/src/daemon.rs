@@ -5,7 +5,7 @@ use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
 use std::time::Duration;
 
-use chipherd_model::{Command, End, News, Order, ProcessRef, Update, WorkerId};
+use chipherd_model::{Command, End, News, Offer, Order, ProcessRef, Update, WorkerId};
 use chipherd_proto::v1::workers_client::WorkersClient;
 use chipherd_proto::v1::{self, coordinator_message, worker_message};
 use chipherd_proto::{
@@ -44,6 +44,7 @@ pub struct Worker {
     stream: Option<Stream>,
     last_heard: Instant,
     leave_after: Option<Duration>,
+    advertised: Option<String>,
     updates: mpsc::UnboundedReceiver<Update>,
     standing: watch::Sender<Standing>,
 }
@@ -80,9 +81,15 @@ impl Worker {
             stream: None,
             last_heard: Instant::now(),
             leave_after: None,
+            advertised: None,
             updates,
             standing,
         }
+    }
+
+    /// At which other workers reach it, if not at the address from which it dials.
+    pub fn advertising(self, advertised: Option<String>) -> Self {
+        Self { advertised, ..self }
     }
 
     /// It stops once its coordinator has been out of reach for that long.
@@ -188,10 +195,12 @@ impl Worker {
     async fn greet(&mut self) -> Result<(), Status> {
         let channel = self.dialer.connect().await?;
         let (sender, messages) = mpsc::unbounded_channel();
+        let address =
+            self.advertised.clone().or(self.dialer.own_address().await.map(|it| it.to_string()));
         let hello = v1::Hello {
             protocol: PROTOCOL,
             worker: self.life.id.0,
-            offer: self.site.offer().to_wire(),
+            offer: Offer { address, ..self.site.offer() }.to_wire(),
             received: self.life.link.received(),
             leases: self.life.processes.keys().map(|process| process.to_wire()).collect(),
         };

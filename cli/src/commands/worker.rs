@@ -40,6 +40,7 @@ pub async fn execute(flags: WorkerFlags) -> Result<(), Failure> {
     };
     Worker::new(options, hardware, dialer)
         .leaving_after(flags.leave_after)
+        .advertising(flags.advertise)
         .run(async { drop(drain.await) }, shutdown)
         .await
         .map_err(Failure::broken)

@@ -27,6 +27,10 @@ pub struct WorkerFlags {
     /// This worker's name in reports [default: the host's name]
     #[arg(long, value_parser = NonEmptyStringValueParser::new())]
     pub name: Option<String>,
+    /// The name or IP address at which other workers reach it, for tests that span hosts
+    /// [default: the address from which it dials]
+    #[arg(long, value_name = "HOST", value_parser = NonEmptyStringValueParser::new())]
+    pub advertise: Option<String>,
     /// Something that runs can require of a worker
     #[arg(long = "label", value_name = "KEY=VALUE", value_parser = label)]
     pub labels: Vec<(String, String)>,

@@ -6,8 +6,9 @@ use chipherd_tree::Globs;
 use super::document::Node;
 use super::problem::{Problem, unknown};
 
-pub const MARKER_KEYS: [&str; 3] = ["devices", "memory", "kind"];
-pub const RULE_KEYS: [&str; 5] = ["paths", "devices", "memory", "kind", "isolate"];
+pub const MARKER_KEYS: [&str; 5] = ["devices", "memory", "hosts", "processes", "kind"];
+pub const RULE_KEYS: [&str; 7] =
+    ["paths", "devices", "memory", "hosts", "processes", "kind", "isolate"];
 const KINDS: [(&str, DeviceKind); 3] =
     [("tpu", DeviceKind::Tpu), ("gpu", DeviceKind::Gpu), ("cpu", DeviceKind::Cpu)];
 
@@ -51,6 +52,7 @@ pub fn rule(node: &Node) -> Result<Rule, Problem> {
 
 fn read(what: &str, node: &Node, keys: &[&str]) -> Result<Rule, Problem> {
     let (mut rule, mut count, mut memory) = (Rule::default(), None, None);
+    let mut gang = Need::ONE_DEVICE;
     for (key, value) in node.table(what)? {
         match &**key {
             _ if !keys.contains(&&**key) => {
@@ -60,6 +62,8 @@ fn read(what: &str, node: &Node, keys: &[&str]) -> Result<Rule, Problem> {
                 count = Some(devices(&value.text(key)?).map_err(|why| value.problem(why))?)
             }
             "memory" => memory = Some(size(&value.text(key)?).map_err(|why| value.problem(why))?),
+            "hosts" => gang.hosts = at_least_one(key, value)?,
+            "processes" => gang.processes = at_least_one(key, value)?,
             "kind" => {
                 rule.kinds = value
                     .list()
@@ -77,7 +81,14 @@ fn read(what: &str, node: &Node, keys: &[&str]) -> Result<Rule, Problem> {
             }
         }
     }
-    Ok(Rule { need: need(count, memory), ..rule })
+    let need = need(count, memory).or(gang.is_gang().then_some(gang));
+    let need = need.map(|need| Need { hosts: gang.hosts, processes: gang.processes, ..need });
+    Ok(Rule { need, ..rule })
+}
+
+fn at_least_one(key: &str, node: &Node) -> Result<u32, Problem> {
+    let count = node.text(key)?.parse().ok().filter(|it| (1..=Offer::MAX_COUNT).contains(it));
+    count.ok_or_else(|| node.problem(format!("`{key}` is a number from 1 to {}", Offer::MAX_COUNT)))
 }
 
 fn choice<T: Copy>(key: &str, node: &Node, choices: &[(&str, T)]) -> Result<T, Problem> {

@@ -149,6 +149,7 @@ fn read_tests(
             devices: row.get::<_, Option<u32>>(1)?.into(),
             memory_bytes: row.get::<_, i64>(2)? as u64,
             hosts: row.get(3)?,
+            processes: 1,
         };
         let time = duration(row.get(4)?);
         file.tests.insert(test_key(row.get_ref(0)?.as_str()?), time);
@@ -217,7 +218,7 @@ fn write_file(
              duration = iif(?7 IN ('failed', 'error'), max(?6, coalesce(duration, 0)), coalesce(?6, duration))",
     )?;
     for test in file.tests.iter().filter(|test| test.id.len() <= MAX_ID_BYTES) {
-        let Need { devices, memory_bytes, hosts } = test.need;
+        let (Need { devices, memory_bytes, .. }, hosts) = (test.need, test.need.ranks());
         let outcome = test.result.map(|(outcome, _)| outcome.name());
         let letter = match test.result.map(|(outcome, _)| outcome) {
             Some(Outcome::Failed | Outcome::Error) => "F",

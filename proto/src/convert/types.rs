@@ -1,7 +1,7 @@
 use std::sync::Arc;
 
 use chipherd_model as model;
-use model::{Devices, ExpectedBackend, StopCause, Workspace};
+use model::{ExpectedBackend, StopCause, Workspace};
 
 use super::{both_ways, from, required, same_fields, same_values};
 use crate::v1::{self, Empty, pytest_spec, stop::Cause};
@@ -20,10 +20,11 @@ same_values! {
 
 same_fields! {
     ProcessRef { run, variant, process }
-    Need { devices, memory_bytes, hosts }
+    Slice { hosts, index }
     Device { kind, index, model, memory_bytes, id }
     Offer {
-        name, devices, per_device, cpu_slots, notes, labels, takes_trees, knows_pools, knows_pipelines
+        name, devices, per_device, cpu_slots, notes, labels, takes_trees, knows_pools, knows_pipelines,
+        address, slice
     }
     Lease { devices, shares }
     PytestSpec {
@@ -54,6 +55,24 @@ same_fields! {
     Stop { cause, message }
 }
 
+both_ways!(
+    model::Need,
+    v1::Need,
+    |need| v1::Need {
+        devices: need.devices.count(),
+        memory_bytes: need.memory_bytes,
+        hosts: need.ranks(),
+        processes: need.processes
+    },
+    |v1::Need { devices, memory_bytes, hosts, processes }| model::Need {
+        devices: devices.into(),
+        memory_bytes,
+        hosts: (hosts / processes.max(1)).max(1),
+        processes: processes.max(1),
+    }
+);
+required!(model::Need, v1::Need);
+
 both_ways!((String, String), v1::Pair, |(key, value)| v1::Pair { key, value }, |pair| (
     pair.key, pair.value
 ));
@@ -68,7 +87,6 @@ both_ways!(
 both_ways!(model::Secrets, Vec<v1::Pair>, |secrets| secrets.0.to_wire(), |pairs| model::Secrets(
     from(pairs)?
 ));
-both_ways!(Devices, Option<u32>, |devices| devices.count(), |count| count.into());
 
 both_ways!(
     Workspace,

@@ -12,8 +12,9 @@ same_fields! {
     Command { to, order }
     Start {
         pytest, kind, kind_was_chosen, lease, spoiled_files, slots, image, is_for_shell,
-        combines_coverage, coverage_parts
+        combines_coverage, coverage_parts, rank, leaves_slice
     }
+    Rank { index, count }
     Ready { settings, versions, files_digest }
     ListedFile { key, path, node_id, size, names_larger_need, names_group, need, is_isolated }
     SuiteStatus { status, only_if_empty }
@@ -28,6 +29,7 @@ both_ways!(
     command::Order,
     |order| match order {
         Order::Start(start) => command::Order::Start(Box::new(start.to_wire())),
+        Order::Meet(point) => command::Order::Meet(point),
         Order::List => command::Order::List(Empty {}),
         Order::Collect { file } => command::Order::Collect(file.to_wire()),
         Order::Run { file, first_attempt, positions } => {
@@ -44,6 +46,7 @@ both_ways!(
     },
     |order| match order {
         command::Order::Start(start) => Order::Start(from(*start)?),
+        command::Order::Meet(point) => Order::Meet(point),
         command::Order::List(_) => Order::List,
         command::Order::Collect(file) => Order::Collect { file: file.into() },
         command::Order::Run(v1::RunShard { file, first_attempt, positions }) => {
@@ -77,6 +80,7 @@ both_ways!(
             })
         }
         News::Recalled { count } => process_update::News::Recalled(count),
+        News::Prepared { port } => process_update::News::Prepared(port),
         News::ShardDone => process_update::News::ShardDone(Empty {}),
         News::Fault(detail) => process_update::News::Fault(detail.to_wire()),
         News::Stop(stop) => process_update::News::Stop(stop.to_wire()),
@@ -100,6 +104,7 @@ both_ways!(
             News::Attempted { attempt: from(attempt)?, report: from(report)? }
         }
         process_update::News::Recalled(count) => News::Recalled { count },
+        process_update::News::Prepared(port) => News::Prepared { port },
         process_update::News::ShardDone(_) => News::ShardDone,
         process_update::News::Fault(detail) => News::Fault(from(detail)?),
         process_update::News::Stop(stop) => News::Stop(from(stop)?),

@@ -30,8 +30,9 @@ function makeLanes() {
     }
   }
   for (const [process, part] of [...spansByProcess()].sort(([a], [b]) => a.start - b.start)) {
-    for (const device of process.devices.length ? process.devices.map((it) => [it]) : [[]]) {
-      const lanes = lanesOf(place(part.variant.kind, process.worker, device));
+    const namesOf = ({ worker, devices }) => (devices.length ? devices.map((it) => [it]) : [[]]).map((it) => place(part.variant.kind, worker, it));
+    for (const name of (process.ranks ?? [process]).flatMap(namesOf)) {
+      const lanes = lanesOf(name);
       const lane = lanes.find((it) => it.end <= process.start) ?? lanes[lanes.push({ name: lanes[0].name, parts: [] }) - 1];
       lane.end = process.end;
       lane.parts.push(part);

@@ -84,6 +84,14 @@ pub struct Process {
     pub ready: f64,
     pub end: f64,
     pub imports: Vec<Import>,
+    /// Of a gang, whose first rank `worker` and `devices` are.
+    pub ranks: Option<Vec<Rank>>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Rank {
+    pub worker: String,
+    pub devices: Vec<u32>,
 }
 
 #[derive(Serialize, Deserialize)]

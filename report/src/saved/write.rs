@@ -3,13 +3,15 @@ use std::path::Path;
 use std::time::{Duration, SystemTime};
 
 use chipherd_model::{
-    CaseId, CaseKind, Detail, FileId, Outcome, ProcessId, RunId, RunState, Subject, VariantId,
-    VariantState, Verdict, WorkerId,
+    CaseId, CaseKind, Detail, FileId, Outcome, Placement, ProcessId, RunId, RunState, Subject,
+    VariantId, VariantState, Verdict, WorkerId,
 };
 use serde::ser::{Error, SerializeSeq};
 use serde::{Serialize, Serializer};
 
-use super::{Attempt, Image, Import, Process, Quarantine, Run, Test, VERSION, Variant, Worker};
+use super::{
+    Attempt, Image, Import, Process, Quarantine, Rank, Run, Test, VERSION, Variant, Worker,
+};
 use crate::destination::{Destination, WriteError};
 use crate::record::{Kept, Record};
 
@@ -163,7 +165,22 @@ impl Source<'_> {
         });
         let [start, ready, end] =
             [Some(life.start), life.ready, life.end].map(|it| seconds(it.unwrap_or(run_end)));
-        Some(Process { id: id.0, worker, devices, start, ready, end, imports: imports.collect() })
+        let rank = |it: &Placement| Rank {
+            worker: self.name_of(it.worker),
+            devices: it.lease.devices.clone(),
+        };
+        let grant = self.variant.grant(id);
+        let ranks = (grant.len() > 1).then(|| grant.iter().map(rank).collect());
+        Some(Process {
+            id: id.0,
+            worker,
+            devices,
+            start,
+            ready,
+            end,
+            imports: imports.collect(),
+            ranks,
+        })
     }
 
     fn test(self, id: CaseId) -> io::Result<Test> {

@@ -62,10 +62,12 @@ impl<F: Fn(Need) -> bool> View<F> {
             _ if (self.serves)(asked) && !file.has_passed(asked) => Ruling::Admit(asked),
             // Its marker depends on the lease. It must still run somewhere.
             EntryClaim::Promised(promised) if (self.serves)(promised) => Ruling::Admit(promised),
-            _ if self.is_whole_host && file.orphaned.contains(&asked) => {
+            _ if self.is_whole_host && !self.need.is_gang() && file.orphaned.contains(&asked) => {
                 Ruling::Admit(Need::WHOLE_HOST)
             }
-            _ if self.takes_unmarked && asked == file.need => Ruling::Admit(self.need),
+            _ if self.takes_unmarked && asked == file.need && !asked.is_gang() => {
+                Ruling::Admit(self.need)
+            }
             _ if file.has_passed(asked) => Ruling::Ignore,
             _ => Ruling::Defer,
         }
@@ -103,8 +105,10 @@ impl<F: Fn(Need) -> bool> View<F> {
             problem.certainty != Certainty::OnlyConfirms
                 || (self.is_whole_host && file.held.iter().any(|held| held.id == problem.id))
         };
-        let stands =
-            |problem: &Problem| self.is_whole_host || problem.certainty == Certainty::Definite;
+        // One host cannot stand in for a gang.
+        let stands = |problem: &Problem| {
+            self.is_whole_host || self.need.is_gang() || problem.certainty == Certainty::Definite
+        };
         problems.into_iter().filter(counts).partition(stands)
     }
 }
@@ -206,6 +210,6 @@ fn gist(report: &Report) -> &str {
 
 /// Without devices most needs are the same, and a file's tests can stay in their order.
 pub fn simplify(need: Need, kind: DeviceKind) -> Need {
-    let is_any = matches!(need.devices, Devices::All | Devices::Count(0 | 1)) && need.hosts <= 1;
+    let is_any = matches!(need.devices, Devices::All | Devices::Count(0 | 1)) && !need.is_gang();
     if kind == DeviceKind::Cpu && is_any { Need::ONE_DEVICE } else { need }
 }

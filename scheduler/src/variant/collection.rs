@@ -65,7 +65,7 @@ impl Variant {
             (Collection::Done { deselected, names_larger_need, duration }, Some(job))
                 if matches!(job.task, Task::Pass) =>
             {
-                if names_larger_need && !self.ledger[file].opened && self.has_larger_leases() {
+                if names_larger_need && !self.ledger[file].opened && self.has_larger_leases(file) {
                     self.want_pass(file, Need::WHOLE_HOST);
                 }
                 if !std::mem::replace(&mut self.ledger[file].opened, true) {

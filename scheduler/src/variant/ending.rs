@@ -63,11 +63,11 @@ impl Variant {
     /// A process asks for the whole variant to stop.
     pub(super) fn stopped_by(&mut self, cx: &mut Context, id: ProcessId, mut stop: Stop) {
         let Some(process) = self.processes.get(&id) else { return };
-        let grant = process.grant.clone();
+        let (need, grant) = (process.need, process.grant.clone());
         // Other processes have accepted the same arguments, so this is one host's or lease's trouble.
         if stop.is_failure() && matches!(process.state, State::Starting) && self.settings.is_some()
         {
-            return self.failed_to_start(cx, &grant, &stop.message);
+            return self.failed_to_start(cx, need, &grant, &stop.message);
         }
         stop.message = format!("on {}: {}", self.describe(&grant), stop.message);
         self.stop(cx, stop);

@@ -4,7 +4,7 @@
 use std::sync::Arc;
 
 use chipherd_model::{
-    Activity, Detail, End, Grant, Outcome, ProcessId, Report, Stop, StopCause, VariantEvent,
+    Activity, Detail, End, Grant, Need, Outcome, ProcessId, Report, Stop, StopCause, VariantEvent,
     WorkerId,
 };
 
@@ -45,7 +45,10 @@ impl Variant {
             if wants_files && self.processes.get(&id).is_some_and(|it| it.has_run_a_test) {
                 self.notice(cx, format!("{what} before it sent its artifacts, and they are lost"));
             }
-            self.process_vanished(cx, id, &what);
+            match self.gangs.contains_key(&id) {
+                true => self.lose_ranks(cx, worker, id, &what),
+                false => self.process_vanished(cx, id, &what),
+            }
         }
         self.forget_holds(cx, |_, there| there == worker);
         self.sites.lose(worker, what, cx.now);
@@ -63,7 +66,9 @@ impl Variant {
         }
         let Some(process) = self.processes.remove(&id) else { return };
         cx.images.process_ended(self.process_ref(id));
-        self.glean(cx, end.gleanings, process.made_progress);
+        if self.gangs.remove(&id).is_none() {
+            self.glean(cx, end.gleanings, process.made_progress);
+        }
         self.idle.remove(&id);
         self.unbalanced = true;
         if let Some(helper) = process.recall_for {
@@ -82,10 +87,12 @@ impl Variant {
             None => Loss::Nothing,
         };
         match process.state {
-            State::Starting => self.lose_start(cx, &process.grant, end.spoiled_file, loss),
+            State::Starting => {
+                self.lose_start(cx, process.need, &process.grant, end.spoiled_file, loss)
+            }
             State::Listing => {
                 self.relist(cx, &process.files_digest);
-                self.lose_start(cx, &process.grant, None, loss);
+                self.lose_start(cx, process.need, &process.grant, None, loss);
             }
             State::Importing { purpose, .. } => self.lose_import(cx, id, purpose, loss),
             State::Running(running) if end.in_test => {
@@ -105,6 +112,7 @@ impl Variant {
     fn lose_start(
         &mut self,
         cx: &mut Context,
+        need: Need,
         grant: &Grant,
         importing: Option<Arc<str>>,
         loss: Loss,
@@ -121,7 +129,7 @@ impl Variant {
                 self.spoiled_files.entry(key).or_insert(report);
             }
             (Loss::Fault(report), None) => {
-                self.failed_to_start(cx, grant, &report.detail.unwrap_or_default().text)
+                self.failed_to_start(cx, need, grant, &report.detail.unwrap_or_default().text)
             }
             (Loss::Nothing | Loss::Blameless(_), _) => {}
         }

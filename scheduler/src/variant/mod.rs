@@ -11,6 +11,7 @@ mod dispatch;
 mod ending;
 mod escalation;
 mod forecast;
+mod gangs;
 mod health;
 mod holds;
 mod ledger;
@@ -45,6 +46,7 @@ use self::queue::Queues;
 use self::sites::Sites;
 use crate::Output;
 use crate::context::Context;
+use crate::gang::Gang;
 
 /// How often running shards are looked at, in case one has become worth splitting.
 const BALANCE_INTERVAL: Duration = Duration::from_millis(50);
@@ -93,6 +95,8 @@ pub struct Variant {
     listings: HashSet<String>,
 
     processes: BTreeMap<ProcessId, Process>,
+    /// Those of them that are several, once they have been started.
+    gangs: BTreeMap<ProcessId, Gang>,
     /// Those that have no work.
     idle: BTreeSet<ProcessId>,
     /// Idle processes that have not looked for work since something changed for them.
@@ -173,6 +177,7 @@ impl Variant {
             queues: Queues::default(),
             listings: HashSet::new(),
             processes: BTreeMap::new(),
+            gangs: BTreeMap::new(),
             idle: BTreeSet::new(),
             woken: Vec::new(),
             affinities: Affinities::default(),
@@ -196,10 +201,16 @@ impl Variant {
         if matches!(news, News::Ended(_)) {
             self.forget_holds(cx, |own, there| (own, there) == (id, worker));
         }
-        if !self.processes.get(&id).is_some_and(|process| process.is_on(worker)) {
-            return;
+        if self.gangs.contains_key(&self.leader_of(id)) {
+            self.hear_rank(cx, worker, id, news);
+        } else if self.processes.get(&id).is_some_and(|process| process.is_on(worker)) {
+            self.hear(cx, worker, id, news);
         }
+    }
+
+    fn hear(&mut self, cx: &mut Context, worker: WorkerId, id: ProcessId, news: News) {
         match news {
+            News::Prepared { .. } => {}
             News::Ready(ready) => self.ready(cx, worker, id, *ready),
             News::Files { files, last } => self.listed(cx, id, files, last),
             News::Found(findings) => self.found(id, findings),
@@ -228,6 +239,7 @@ impl Variant {
 
     pub fn plan(&mut self, cx: &mut Context) {
         self.enforce_run_timeout(cx);
+        self.end_torn_gangs(cx);
         if self.phase == Phase::Gathering {
             self.gather(cx);
         }
@@ -315,8 +327,8 @@ impl Variant {
     }
 
     /// Whether a marker for several devices is reason to import a file on the whole host too.
-    fn has_larger_leases(&self) -> bool {
-        self.sites.largest() > 1 && !self.is_sequence()
+    fn has_larger_leases(&self, file: FileId) -> bool {
+        self.sites.largest() > 1 && !self.is_sequence() && !self.ledger[file].need.is_gang()
     }
 
     fn isolates(&self, file: FileId) -> bool {

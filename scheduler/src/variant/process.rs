@@ -5,8 +5,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use chipherd_model::{
-    Activity, AttemptId, CaseId, Command, FileId, Findings, Grant, Need, Order, ProcessId,
-    ProcessRef, VariantEvent, WorkerId, text,
+    Activity, AttemptId, CaseId, Command, FileId, Findings, Grant, Need, Order, Placement,
+    ProcessId, ProcessRef, VariantEvent, WorkerId, text,
 };
 use serde::{Deserialize, Serialize};
 
@@ -113,7 +113,8 @@ impl Process {
     }
 
     pub fn serves(&self, need: Need, largest: u32) -> bool {
-        need == self.need || self.capacity.fit(need, largest) == Some(self.shape)
+        let are_alone = !need.is_gang() && !self.need.is_gang();
+        need == self.need || (are_alone && self.capacity.fit(need, largest) == Some(self.shape))
     }
 
     /// Whether the whole host would be more devices than this process has.
@@ -144,23 +145,25 @@ impl Variant {
     }
 
     /// `host gpu:0,1`.
-    pub(super) fn describe(&self, grant: &Grant) -> String {
+    pub(super) fn describe(&self, grant: &[Placement]) -> String {
         let places = grant.iter().map(|placement| {
             format!("{} {}", self.sites.name(placement.worker), placement.lease.describe(self.kind))
         });
         text::join(places, " + ")
     }
 
-    pub(super) fn order(&self, cx: &mut Context, id: ProcessId, order: Order) {
+    pub(super) fn order(&mut self, cx: &mut Context, id: ProcessId, order: Order) {
+        let to = self.process_ref(id);
         let Some(process) = self.processes.get(&id) else { return };
-        let command = Command { to: self.process_ref(id), order };
-        let commands = std::iter::repeat_n(command, process.grant.len());
-        cx.outputs.extend(
-            process
-                .workers()
-                .zip(commands)
-                .map(|(worker, command)| Output::Command(worker, command)),
-        );
+        let command = |rank: usize, order| {
+            Output::Command(process.grant[rank].worker, Command { to: to.of_rank(rank), order })
+        };
+        match self.gangs.get_mut(&id).map(|gang| gang.recipients(&order)) {
+            Some(ranks) => {
+                cx.outputs.extend(ranks.into_iter().map(|rank| command(rank, order.clone())))
+            }
+            None => cx.outputs.push(command(0, order)),
+        }
     }
 
     /// The one place where a process changes state, so that the fleet and the idle set follow.
@@ -186,8 +189,8 @@ impl Variant {
         let is_spare =
             matches!(process.state, State::Idle) && process.backlog.is_empty() && !is_kept;
         let status = if is_spare { Status::Idle } else { Status::Busy };
-        for placement in process.grant.iter() {
-            if !cx.fleet.set_status(placement.worker, holder, status) {
+        for (rank, placement) in process.grant.iter().enumerate() {
+            if !cx.fleet.set_status(placement.worker, holder.of_rank(rank), status) {
                 process.fate = process.fate.max(Fate::Drains);
             }
         }
@@ -209,6 +212,7 @@ impl Variant {
 
     /// The process's devices are wanted for something else.
     pub fn evict(&mut self, cx: &mut Context, id: ProcessId) {
+        let id = self.leader_of(id);
         let is_idle = self.idle.contains(&id);
         let has_backlog =
             self.processes.get(&id).is_some_and(|process| !process.backlog.is_empty());
@@ -234,8 +238,8 @@ impl Variant {
         if matches!(process.state, State::Idle) {
             process.since = cx.now;
         }
-        for worker in process.workers() {
-            cx.fleet.set_status(worker, holder, Status::Leaving);
+        for (rank, worker) in process.workers().enumerate() {
+            cx.fleet.set_status(worker, holder.of_rank(rank), Status::Leaving);
         }
         self.unbalanced = true;
         let order = match fate {
@@ -250,7 +254,9 @@ impl Variant {
     /// Forgets a process that was never started.
     pub(super) fn drop_claim(&mut self, cx: &mut Context, id: ProcessId) {
         let Some(process) = self.processes.remove(&id) else { return };
-        process.workers().for_each(|worker| cx.fleet.release(worker, self.process_ref(id)));
+        for (rank, worker) in process.workers().enumerate() {
+            cx.fleet.release(worker, self.process_ref(id).of_rank(rank));
+        }
         process.backlog.into_iter().for_each(|job| self.enqueue(job));
     }
 }

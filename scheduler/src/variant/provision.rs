@@ -3,7 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
 use std::time::Duration;
 
-use chipherd_model::{Command, Need, Order, Placement, ProcessId, Start, VariantEvent, WorkerId};
+use chipherd_model::{
+    Command, Grant, Need, Order, Placement, ProcessId, ProcessRef, Rank, Start, VariantEvent,
+    WorkerId,
+};
 
 use super::health::Spot;
 use super::process::{Fate, Process, State};
@@ -103,19 +106,12 @@ impl Variant {
             spare.into_iter().for_each(|id| self.evict(cx, id));
             return None;
         }
-        let site = self.sites.get(worker)?;
-        let (id, capacity) = (ProcessId(self.processes_made), site.capacity);
-        let claim = Claim {
-            holder: self.process_ref(id),
-            shape,
-            evict,
-            not_on: &site.devices_barred(worker, avoid),
-        };
-        let (lease, evicted) = cx.fleet.claim(worker, &claim)?;
-        self.processes_made += 1;
+        let (id, capacity) = (ProcessId(self.processes_made), self.sites.get(worker)?.capacity);
+        let (grant, evicted) = self.claim_grant(cx, id, need, (worker, shape), evict, avoid)?;
+        self.processes_made += grant.len() as u32;
         self.unbalanced = true;
         let process = Process {
-            grant: vec![Placement { worker, lease }].into(),
+            grant: grant.into(),
             capacity,
             shape,
             need,
@@ -145,6 +141,41 @@ impl Variant {
         Some(id)
     }
 
+    /// Also returns the processes that must leave for it.
+    fn claim_grant(
+        &self,
+        cx: &mut Context,
+        id: ProcessId,
+        need: Need,
+        place: (WorkerId, Shape),
+        evict: Evict,
+        avoid: &[Spot],
+    ) -> Option<(Grant, Vec<ProcessRef>)> {
+        let claim = |(worker, shape), rank| Claim {
+            holder: self.process_ref(id).of_rank(rank),
+            shape,
+            count: need.processes,
+            is_rank: need.is_gang(),
+            evict,
+            not_on: self
+                .sites
+                .get(worker)
+                .map(|it| it.devices_barred(worker, avoid))
+                .unwrap_or_default(),
+        };
+        let hosts = match need.hosts {
+            0 | 1 => vec![place],
+            _ => self.hosts_for(need, place, |it| cx.fleet.could_claim(it.0, &claim(it, 0)))?,
+        };
+        let (mut grant, mut evicted) = (Grant::new(), Vec::new());
+        for place @ (worker, _) in hosts {
+            let (leases, others) = cx.fleet.claim(worker, &claim(place, grant.len()))?;
+            grant.extend(leases.into_iter().map(|lease| Placement { worker, lease }));
+            evicted.extend(others);
+        }
+        Some((grant, evicted))
+    }
+
     fn process_limit(&self) -> Option<usize> {
         let asked = self.settings.as_ref().map(|settings| settings.max_processes as usize);
         self.is_sequence().then_some(1).or(asked).filter(|limit| *limit > 0)
@@ -159,40 +190,51 @@ impl Variant {
     /// Starts the processes whose devices have been cleared.
     pub(super) fn launch_claimed(&mut self, cx: &mut Context) {
         let claimed = self.processes.iter().filter(|(_, p)| matches!(p.state, State::Claimed));
-        for (id, grant) in claimed.map(|(id, p)| (*id, p.grant.clone())).collect::<Vec<_>>() {
+        for (id, need, grant) in
+            claimed.map(|(id, p)| (*id, p.need, p.grant.clone())).collect::<Vec<_>>()
+        {
             let is_usable = |own: &Placement| {
                 self.sites.get(own.worker).is_some_and(|site| site.allows(&own.lease))
-                    && !cx.fleet.is_blocked(own.worker, &own.lease)
             };
-            let pytest = self.spec.pytest.clone();
-            let tag = pytest.container.as_ref().map(|container| &container.image);
-            if !grant.iter().all(is_usable) {
+            let tag = self.spec.pytest.container.as_ref().map(|container| &container.image);
+            if !grant.iter().all(is_usable) || cx.fleet.is_blocked(&grant) {
                 self.drop_claim(cx, id);
-            } else if grant.iter().all(|own| cx.fleet.has_room(own.worker, &own.lease))
+            } else if cx.fleet.has_room(&grant)
                 && tag.is_none_or(|tag| cx.images.admit(self.process_ref(id), tag))
             {
-                self.set_state(cx, id, State::Starting);
-                for Placement { worker, lease } in grant.iter().cloned() {
-                    self.checkouts.extend(
-                        (pytest.tree.is_some() || pytest.is_of_pipeline()).then_some(worker),
-                    );
-                    let order = Order::Start(Start {
-                        pytest: pytest.clone(),
-                        image: tag.and_then(|tag| cx.images.get(self.run, tag)).cloned(),
-                        is_for_shell: self.awaits_hold(),
-                        combines_coverage: true,
-                        coverage_parts: self.coverage.parts_to_report(),
-                        kind: self.kind,
-                        kind_was_chosen: self.spec.kind.is_some(),
-                        lease,
-                        slots: self.sites.slots(),
-                        spoiled_files: self.spoiled_files.keys().cloned().collect(),
-                    });
-                    cx.outputs
-                        .push(Output::Command(worker, Command { to: self.process_ref(id), order }));
-                }
-                self.emit(cx, VariantEvent::ProcessStarted(id, grant.to_vec()));
+                self.launch(cx, id, need, &grant);
             }
         }
+    }
+
+    fn launch(&mut self, cx: &mut Context, id: ProcessId, need: Need, grant: &Grant) {
+        self.set_state(cx, id, State::Starting);
+        if need.is_gang() {
+            self.form_gang(id, need, grant);
+        }
+        let pytest = &self.spec.pytest;
+        let image = pytest.container.as_ref().and_then(|it| cx.images.get(self.run, &it.image));
+        let has_other_hosts = self.launched_workers > 0 || self.sites.ever_joined() > 1;
+        for (rank, Placement { worker, lease }) in grant.iter().cloned().enumerate() {
+            self.checkouts
+                .extend((pytest.tree.is_some() || pytest.is_of_pipeline()).then_some(worker));
+            let order = Order::Start(Start {
+                pytest: pytest.clone(),
+                image: image.cloned(),
+                is_for_shell: self.awaits_hold(),
+                combines_coverage: true,
+                coverage_parts: self.coverage.parts_to_report(),
+                kind: self.kind,
+                kind_was_chosen: self.spec.kind.is_some(),
+                lease,
+                slots: self.sites.slots(),
+                spoiled_files: self.spoiled_files.keys().cloned().collect(),
+                rank: need.is_gang().then_some(Rank { index: rank as u32, count: need.ranks() }),
+                leaves_slice: has_other_hosts && need.hosts <= 1,
+            });
+            let to = self.process_ref(id).of_rank(rank);
+            cx.outputs.push(Output::Command(worker, Command { to, order }));
+        }
+        self.emit(cx, VariantEvent::ProcessStarted(id, grant.to_vec()));
     }
 }

@@ -45,7 +45,7 @@ impl Variant {
         (file.crashes_in_a_row, self.crashes_in_a_row) = (0, 0);
 
         report.wants_more_devices &= process.could_have_more(self.sites.largest());
-        let waits = report.outcome.is_bad();
+        let waits = report.outcome.is_bad() || process.need.is_gang();
         self.judge(cx, &Ran { case, process: id, grant: &grant, job: &job }, report);
         if waits && self.processes.get(&id).is_some_and(|process| process.takes_orders()) {
             self.order(cx, id, Order::Proceed);

@@ -1,10 +1,10 @@
 //! The workers that a variant may use, and what it has learnt about each.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use chipherd_model::{DeviceKind, Devices, Lease, Need, Offer, Trouble, WorkerId, text};
+use chipherd_model::{DeviceKind, Devices, Lease, Need, Offer, Slice, Trouble, WorkerId, text};
 use serde::{Deserialize, Serialize};
 
 use super::health::Spot;
@@ -24,6 +24,8 @@ pub struct Sites {
     slots: u32,
     /// The workers that have been lost: when, what they had, and what became of them.
     lost: Vec<(Duration, Capacity, String)>,
+    /// How often in a row a gang has failed to start, and why it last did.
+    failed_gangs: BTreeMap<Need, (u8, String)>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -64,9 +66,17 @@ impl Site {
         }
     }
 
-    pub fn started(&mut self, lease: &Lease) {
-        self.proven = true;
-        self.failed_starts.remove(&Suspect::of(lease));
+    /// Returns whether that is the first time here.
+    pub fn started(&mut self, lease: Option<&Lease>) -> bool {
+        if let Some(lease) = lease {
+            self.failed_starts.remove(&Suspect::of(lease));
+        }
+        !std::mem::replace(&mut self.proven, true)
+    }
+
+    /// The slice that a gang with such a lease here would have to stay in.
+    pub fn slice_for(&self, need: Need, shape: Shape) -> Option<&Slice> {
+        self.offer.slice.as_ref().filter(|_| need.hosts > 1 && shape.devices > 0)
     }
 
     pub fn failed_to_start(&mut self, lease: &Lease, why: String) {
@@ -107,8 +117,9 @@ impl Site {
     fn shape_for(&self, need: Need, largest: u32) -> Option<Shape> {
         let shape = self.capacity.fit(need, largest)?;
         let usable = (0..self.capacity.devices).filter(|device| self.can_use(*device)).count();
-        let possible =
-            shape.devices as usize <= usable && !self.has_given_up(Suspect::Shape(shape));
+        let possible = (shape.devices * need.processes) as usize <= usable
+            && !self.has_given_up(Suspect::Shape(shape))
+            && (self.offer.knows_pipelines || !need.is_gang());
         (possible && self.takes_work()).then_some(shape)
     }
 }
@@ -202,11 +213,33 @@ impl Sites {
         self.slots
     }
 
-    /// The workers that can meet a need, busy or not.
+    /// The workers that can meet a need, or their part of it, busy or not.
     pub fn able(&self, need: Need) -> impl Iterator<Item = (WorkerId, Shape)> {
-        self.sites
-            .iter()
-            .filter_map(move |(id, site)| Some((*id, site.shape_for(need, self.largest)?)))
+        let is_given_up =
+            self.failed_gangs.get(&need).is_some_and(|(count, _)| *count >= MAX_FAILED_STARTS);
+        let sites = self.sites.iter().filter(move |_| !is_given_up);
+        let fitting = sites.filter_map(move |(id, site)| {
+            let shape = site.shape_for(need, self.largest)?;
+            Some((*id, shape, site.slice_for(need, shape)))
+        });
+        let mut seats = BTreeMap::<_, BTreeSet<_>>::new();
+        for (id, _, slice) in need.is_gang().then(|| fitting.clone()).into_iter().flatten() {
+            let seat = slice.map_or(id.0, |it| it.index.into());
+            seats.entry(slice.map(|it| &it.hosts)).or_default().insert(seat);
+        }
+        fitting.filter_map(move |(id, shape, slice)| {
+            let company = seats.get(&slice.map(|it| &it.hosts));
+            company.is_none_or(|it| it.len() >= need.hosts as usize).then_some((id, shape))
+        })
+    }
+
+    pub fn gang_started(&mut self, need: Need) {
+        self.failed_gangs.remove(&need);
+    }
+
+    pub fn gang_failed_to_start(&mut self, need: Need, why: String) {
+        let (count, latest) = self.failed_gangs.entry(need).or_default();
+        (*count, *latest) = (count.saturating_add(1), why);
     }
 
     /// Whether one of these leases could be had without the devices to avoid, were the hosts empty.
@@ -225,9 +258,10 @@ impl Sites {
 
     /// Whether a worker of this variant, lost or not, has the hardware for a need.
     pub fn could_once_meet(&self, need: Need) -> bool {
-        let mut all =
+        let all =
             self.all().map(|site| site.capacity).chain(self.lost.iter().map(|(_, it, _)| *it));
-        all.any(|capacity| capacity.fit(need, self.largest).is_some())
+        let mut fitting = all.filter(|capacity| capacity.fit(need, self.largest).is_some());
+        fitting.nth(need.hosts.saturating_sub(1) as usize).is_some()
     }
 
     pub fn start_failure_for(&self, need: Need) -> Option<&String> {
@@ -235,6 +269,7 @@ impl Sites {
         fitting
             .filter(|site| site.troubles.is_empty() || !site.proven)
             .find_map(|site| site.start_failure.as_ref())
+            .or(self.failed_gangs.get(&need).map(|(_, why)| why))
     }
 
     /// `host gpu:0`.
@@ -262,8 +297,21 @@ impl Sites {
 
     /// Why nobody can meet a need, naming what there is.
     pub fn explain_unmet(&self, need: Need, kind: DeviceKind) -> String {
-        if need.hosts > 1 {
-            return format!("needs {need}, and chipherd cannot yet run one test on several hosts");
+        if need.is_gang() {
+            let rule = match (kind, need.devices) {
+                (DeviceKind::Tpu, _) => {
+                    " (on TPUs that is all hosts of one slice, with one process each)"
+                }
+                (_, Devices::Count(count @ 2..)) if count % need.processes != 0 => {
+                    " (the processes must divide the devices evenly)"
+                }
+                (DeviceKind::Cpu, _) | (_, Devices::Count(0)) if need.processes > 1 => {
+                    " (without devices, each process takes a core)"
+                }
+                _ => "",
+            };
+            let offers = describe_offers(self.all().map(|site| &site.offer));
+            return format!("needs {need}{rule}, which the workers do not have: {offers}");
         }
         if let (DeviceKind::Cpu, Devices::Count(count)) = (kind, need.devices) {
             return format!(

@@ -61,6 +61,8 @@ impl Variant {
     fn devices_to_avoid(&self, job: &Job, places: &[(WorkerId, Shape)]) -> Vec<Spot> {
         let paused = self.health.paused();
         let failed_on = match (job.role, &job.task) {
+            // There may be no second set of hosts.
+            (Role::Retry, _) if job.need.is_gang() => return Vec::new(),
             (Role::Probe((worker, suspect)), _) => {
                 let count = self.sites.get(worker).map_or(0, |site| site.capacity.devices);
                 return (0..count).filter(|it| *it != suspect).map(|it| (worker, it)).collect();

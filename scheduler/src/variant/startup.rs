@@ -4,8 +4,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use chipherd_model::{
-    DeviceKind, Grant, Image, ListedFile, Need, Offer, Order, ProcessId, Ready, Stop, StopCause,
-    TestFile, VariantEvent, WorkerId, text,
+    DeviceKind, Grant, Image, Lease, ListedFile, Need, Offer, Order, ProcessId, Ready, Stop,
+    StopCause, TestFile, VariantEvent, WorkerId, text,
 };
 
 use super::admission::simplify;
@@ -131,34 +131,40 @@ impl Variant {
         ready: Ready,
     ) {
         let Some(process) = self.processes.get_mut(&id) else { return };
-        let Some(site) = self.sites.get_mut(worker) else { return };
         if !matches!(process.state, State::Starting) {
             return;
         }
         self.startup = cx.now.saturating_sub(process.since);
-        let is_first_here = !site.proven;
-        process
-            .grant
-            .iter()
-            .filter(|own| own.worker == worker)
-            .for_each(|own| site.started(&own.lease));
         process.files_digest = ready.files_digest;
-        if is_first_here {
-            self.emit(cx, VariantEvent::Versions(worker, ready.versions));
-            self.unbalanced = true;
-        }
+        let (need, lease) = (process.need, process.grant[0].lease.clone());
         if self.settings.is_none() {
             self.awaits_confirmation = ready.settings.junit_path.is_some();
             self.emit(cx, VariantEvent::Configured(Box::new(ready.settings.clone())));
             self.settings = Some(ready.settings);
         }
-        if is_first_here {
-            self.report_start_failures(cx);
+        match need.is_gang() {
+            true => self.sites.gang_started(need),
+            false => self.prove(cx, worker, Some(&lease), ready.versions),
         }
         let turn_ends = cx.now + self.length_of_turn();
         self.processes.entry(id).and_modify(|process| process.turn_ends = turn_ends);
         self.set_state(cx, id, State::Idle);
         self.list_if_new(cx, id);
+    }
+
+    /// pytest has started on that worker.
+    pub(super) fn prove(
+        &mut self,
+        cx: &mut Context,
+        worker: WorkerId,
+        lease: Option<&Lease>,
+        versions: Vec<(String, String)>,
+    ) {
+        if self.sites.get_mut(worker).is_some_and(|site| site.started(lease)) {
+            self.emit(cx, VariantEvent::Versions(worker, versions));
+            self.unbalanced = true;
+            self.report_start_failures(cx);
+        }
     }
 
     /// What pytest finds can depend on the host and the lease, so the run is the union of the
@@ -167,7 +173,8 @@ impl Variant {
         let Some(process) = self.processes.get(&id).filter(|_| self.idle.contains(&id)) else {
             return;
         };
-        if !self.listings.contains(&process.files_digest) {
+        let is_only_source = self.phase == Phase::Listing || !process.need.is_gang();
+        if is_only_source && !self.listings.contains(&process.files_digest) {
             self.listings.insert(process.files_digest.clone());
             self.set_state(cx, id, State::Listing);
             self.order(cx, id, Order::List);
@@ -214,7 +221,7 @@ impl Variant {
             if self.ledger[file].listed.names_group {
                 self.affinities.expect(file);
             }
-            if self.ledger[file].listed.names_larger_need && self.has_larger_leases() {
+            if self.ledger[file].listed.names_larger_need && self.has_larger_leases(file) {
                 self.want_pass(file, Need::WHOLE_HOST);
             }
         }
@@ -227,12 +234,19 @@ impl Variant {
         }
     }
 
-    pub(super) fn failed_to_start(&mut self, cx: &mut Context, grant: &Grant, why: &str) {
+    /// A gang's failure is not held against its devices: its ranks may only have failed to meet.
+    pub(super) fn failed_to_start(
+        &mut self,
+        cx: &mut Context,
+        need: Need,
+        grant: &Grant,
+        why: &str,
+    ) {
         let why = format!("on {}: {why}", self.describe(grant));
-        for placement in grant {
-            if let Some(site) = self.sites.get_mut(placement.worker) {
-                site.failed_to_start(&placement.lease, why.clone());
-            }
+        if need.is_gang() {
+            self.sites.gang_failed_to_start(need, why);
+        } else if let Some(site) = self.sites.get_mut(grant[0].worker) {
+            site.failed_to_start(&grant[0].lease, why);
         }
         self.report_start_failures(cx);
     }

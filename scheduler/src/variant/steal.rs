@@ -98,8 +98,9 @@ impl Variant {
 
     /// The time is for each process that is on its way to share them.
     fn spare<'a>(&self, cx: &Context, process: &'a Process) -> Option<Spare<'a>> {
-        let is_open =
-            process.recall_for.is_none() && process.takes_orders() && !self.is_used_up(process);
+        let is_open = process.recall_for.is_none() && process.takes_orders() && !self.is_used_up(process)
+// Its ranks could each give back another number of tests.
+ && !process.need.is_gang();
         let running = process.running().filter(|_| is_open)?;
         let (mut tests, mut expected) = (0, Duration::ZERO);
         if running.job.affinity().is_none() {
@@ -216,7 +217,7 @@ impl Variant {
 
     /// Called as a file's first pass begins.
     pub(super) fn invite_helpers(&mut self, file: FileId) {
-        if !self.isolates(file) {
+        if !self.isolates(file) && !self.ledger[file].need.is_gang() {
             let helpers = self.planned_parts(file) - 1;
             self.invitations.extend(std::iter::repeat_n((file, self.ledger[file].need), helpers));
             self.unbalanced |= helpers > 0;
@@ -258,7 +259,9 @@ impl Variant {
     /// Whether an idle process might still be given part of what this one holds.
     pub(super) fn may_yet_share(process: &Process) -> bool {
         match &process.state {
-            State::Running(running) => running.tests.len() > 1 || !process.backlog.is_empty(),
+            State::Running(running) => {
+                !process.need.is_gang() && (running.tests.len() > 1 || !process.backlog.is_empty())
+            }
             State::Idle => !process.backlog.is_empty(),
             State::Claimed | State::Starting => !process.backlog.is_empty(),
             State::Listing | State::Importing { .. } | State::AwaitingRecall => true,

@@ -82,7 +82,8 @@ impl Variant {
             let bid = Bid {
                 run: self.run,
                 kind: if shape.devices == 0 { DeviceKind::Cpu } else { self.kind },
-                size: self.sites.get(worker).map_or(1.0, |site| site.capacity.size_of(shape)),
+                size: self.sites.get(worker).map_or(1.0, |site| site.capacity.size_of(shape))
+                    * f64::from(need.ranks()),
                 turns_waited,
                 is_first_turn: !self.turns.had.contains(&need),
             };
@@ -101,7 +102,7 @@ impl Variant {
 
     /// Another variant has claimed the process's devices.
     pub fn preempt(&mut self, cx: &mut Context, id: ProcessId) {
-        self.processes.entry(id).and_modify(|process| process.is_preempted = true);
+        self.processes.entry(self.leader_of(id)).and_modify(|process| process.is_preempted = true);
         self.evict(cx, id);
     }
 

@@ -41,8 +41,12 @@ pub fn always(world: &World) {
         assert_eq!(once.len(), run.executions.len(), "a test ran twice in one process");
 
         for (&(file, test), outcome) in &outcomes {
+            let is_good = |it: &&Execution| (it.file, it.test) == (file, test) && !it.is_doomed;
+            let (good, need) =
+                (run.executions.iter().filter(is_good), suite.files[file].tests[test].need);
+            let hosts: BTreeSet<_> = good.clone().map(|it| it.host).collect();
             let has_run =
-                run.executions.iter().any(|it| (it.file, it.test) == (file, test) && !it.is_doomed);
+                good.count() >= need.ranks() as usize && hosts.len() >= need.hosts as usize;
             let passes = [Act::Pass, Act::FailsFirstTime, Act::SkipsOnOneDevice]
                 .contains(&suite.files[file].tests[test].act);
             assert!(
@@ -132,6 +136,16 @@ fn outcomes(run: &Run) -> BTreeMap<(usize, usize), Outcome> {
     outcomes
 }
 
+/// For the needs of `Scenario::with_gangs`, which ask for one device a rank or none.
+fn devices_of_rank(offer: &Offer, need: Need) -> Option<usize> {
+    let (count, slice) = (offer.devices.len(), offer.slice.as_ref().map_or(1, |it| it.hosts.len()));
+    match offer.kind() {
+        kind if kind == DeviceKind::Cpu || need.devices == Devices::Count(0) => Some(0),
+        DeviceKind::Tpu => (need.processes == 1 && slice == need.hosts as usize).then_some(count),
+        _ => (count >= need.processes as usize).then_some(1),
+    }
+}
+
 fn each_execution_had_its_lease(world: &World, suite: &Suite, run: &Run) {
     for execution in &run.executions {
         let offer = &world.scenario.hosts[execution.host].1;
@@ -140,6 +154,7 @@ fn each_execution_had_its_lease(world: &World, suite: &Suite, run: &Run) {
             && (held == 0 || execution.lease.shares == offer.per_device);
         let need = file.tests[execution.test].need;
         let fits = match need.devices {
+            _ if need.is_gang() => Some(held) == devices_of_rank(offer, need),
             _ if is_whole_host && file.quirk == Quirk::SkipsOnOneDevice => true,
             _ if is_whole_host && file.tests[execution.test].act == Act::SkipsOnOneDevice => true,
             _ if need == file.need.unwrap_or_default()
@@ -189,8 +204,14 @@ pub fn nothing_but_the_truth(world: &World) {
                     assert!(is_told || !run.seen.contains(&*name), "{name} was dropped in silence");
                     continue;
                 }
-                let is_unmeetable =
-                    matches!(test.need.devices, Devices::Count(count) if count > largest.max(1));
+                let able =
+                    world.scenario.hosts.iter().filter_map(|it| devices_of_rank(&it.1, test.need));
+                let is_unmeetable = match test.need.is_gang() {
+                    true => able.count() < test.need.hosts as usize,
+                    false => {
+                        matches!(test.need.devices, Devices::Count(count) if count > largest.max(1))
+                    }
+                };
                 let expected = match test.act {
                     _ if is_unmeetable => Outcome::Error,
                     Act::Fail => Outcome::Failed,
@@ -201,7 +222,7 @@ pub fn nothing_but_the_truth(world: &World) {
                     run.executions.iter().filter(|it| (it.file, it.test) == (index, number));
                 assert_eq!(
                     executions.count(),
-                    usize::from(!is_unmeetable),
+                    usize::from(!is_unmeetable) * test.need.ranks() as usize,
                     "executions of {index}::{number}"
                 );
             }

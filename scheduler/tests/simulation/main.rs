@@ -52,6 +52,16 @@ fn rules_and_a_default_need_lose_no_test() {
 }
 
 #[test]
+fn a_gang_runs_each_test_once_on_every_rank_and_runs_do_not_deadlock() {
+    simulate(|seed| Scenario::calm(seed).with_gangs(), checks::nothing_but_the_truth);
+}
+
+#[test]
+fn whatever_breaks_a_gang_its_test_only_passes_on_every_rank() {
+    simulate(|seed| Scenario::stormy(seed).with_gangs(), |_| {});
+}
+
+#[test]
 fn launched_workers_are_waited_for_and_released_and_no_test_is_lost() {
     simulate(Scenario::launched, checks::nothing_but_the_truth);
     let mut one_long_test = Scenario::uniform(1, 1, Duration::from_secs(50));

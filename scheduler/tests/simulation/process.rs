@@ -11,6 +11,7 @@ pub struct Process {
     pub id: ProcessRef,
     pub host: usize,
     pub lease: Lease,
+    pub rank: Option<Rank>,
     pub doing: Doing,
     /// Whether the test that it is running will fail, whatever it usually does.
     pub is_doomed: bool,
@@ -31,10 +32,17 @@ struct Shard {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Doing {
     Nothing,
+    /// A rank, until it is told where to meet.
+    Prepared,
     Starting,
     Importing(usize),
-    Testing { file: usize, test: usize },
-    Exiting { in_test: bool },
+    Testing {
+        file: usize,
+        test: usize,
+    },
+    Exiting {
+        in_test: bool,
+    },
 }
 
 pub fn file_index(key: &str) -> usize {
@@ -52,13 +60,18 @@ fn report(outcome: Outcome, duration: Duration) -> Report {
 }
 
 impl Process {
-    pub fn new(id: ProcessRef, host: usize, Start { lease, spoiled_files, .. }: Start) -> Self {
+    pub fn new(
+        id: ProcessRef,
+        host: usize,
+        Start { lease, spoiled_files, rank, .. }: Start,
+    ) -> Self {
         let (orders, imported) = Default::default();
         Self {
             id,
             host,
             lease,
-            doing: Doing::Starting,
+            rank,
+            doing: if rank.is_some() { Doing::Prepared } else { Doing::Starting },
             is_doomed: false,
             spoiled_files: spoiled_files.iter().map(|key| file_index(key)).collect(),
             orders,
@@ -71,6 +84,8 @@ impl Process {
 
     pub fn obey(&mut self, order: Order, news: &mut Vec<News>) {
         match order {
+            Order::Meet(_) => self.doing = Doing::Starting,
+            _ if self.doing == Doing::Prepared => news.push(self.end(None)),
             Order::Recall { count } => {
                 let unstarted = self.shard.as_mut().map(|shard| &mut shard.unstarted);
                 let taken = unstarted
@@ -114,7 +129,16 @@ impl Process {
             if let Some(shard) = &mut self.shard {
                 if let Some(position) = shard.unstarted.pop_front() {
                     self.doing = Doing::Testing { file: shard.file, test: position as usize };
-                    return Some(suite.files[shard.file].tests[position as usize].time);
+                    let test = &suite.files[shard.file].tests[position as usize];
+                    // The others wait for ever for a last rank that has failed or crashed.
+                    let is_left_waiting = [Act::Fail, Act::Crash].contains(&test.act)
+                        && position % 2 == 0
+                        && self.rank.is_some_and(|it| it.index + 1 < it.count);
+                    return Some(if is_left_waiting {
+                        Duration::from_secs(99_999)
+                    } else {
+                        test.time
+                    });
                 }
                 self.shard = None;
                 news.push(News::ShardDone);
@@ -201,9 +225,12 @@ impl Process {
                     report: report(outcome, test.time),
                 });
                 shard.attempt.0 += 1;
-                self.awaits_go_ahead = outcome.is_bad() && !self.is_finishing;
+                self.awaits_go_ahead =
+                    (outcome.is_bad() || self.rank.is_some()) && !self.is_finishing;
             }
-            Doing::Exiting { .. } | Doing::Nothing => return news.push(self.end(None)),
+            Doing::Exiting { .. } | Doing::Nothing | Doing::Prepared => {
+                return news.push(self.end(None));
+            }
         }
         self.doing = Doing::Nothing;
     }

@@ -214,6 +214,25 @@ impl Scenario {
         it
     }
 
+    /// Some tests span hosts or processes. TPU hosts are one slice.
+    pub fn with_gangs(mut self) -> Self {
+        let names = Vec::from_iter(self.hosts.iter().map(|(_, offer)| offer.name.clone()));
+        for (index, (_, offer)) in (0..).zip(&mut self.hosts) {
+            offer.slice = Some(Slice { hosts: names.clone(), index })
+                .filter(|_| offer.kind() == DeviceKind::Tpu);
+        }
+        let needs = [(1, 2, 1), (1, 2, 1), (1, 3, 1), (1, 1, 2), (0, 2, 2), (1, 2, 2)]
+            .map(|(devices, hosts, processes)| Need { hosts, processes, ..Need::devices(devices) });
+        let files = self.suites.iter_mut().flat_map(|suite| &mut suite.files);
+        for file in files.filter(|file| file.quirk == Quirk::None) {
+            let chance = pick(&mut self.rng, 0.0, 0.5, &[0.2, 1.0]);
+            for test in file.tests.iter_mut().filter(|test| test.affinity.is_none()) {
+                test.need = pick(&mut self.rng, test.need, chance, &needs);
+            }
+        }
+        self
+    }
+
     pub fn stormy(seed: u64) -> Self {
         use Quirk::*;
         let quirks = [

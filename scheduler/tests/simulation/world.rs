@@ -186,7 +186,12 @@ impl World {
                     assert!(self.processes.values().all(|it| it.host != host));
                     self.suffer(Mishap::LoseHost(host))
                 }
-                order => self.drive(to, |process, _, news| process.obey(order, news)),
+                order => {
+                    if matches!(order, Order::Meet(_)) {
+                        self.begin_start_up(to);
+                    }
+                    self.drive(to, |process, _, news| process.obey(order, news))
+                }
             },
             Step::Join(_) | Step::Command(..) => {}
             // Also from hosts that have been given up: late news must change nothing.
@@ -208,8 +213,16 @@ impl World {
             };
             return self.send(host, Update::Process(id, News::Ended(end)));
         }
+        let is_rank = start.rank.is_some();
         assert!(self.processes.insert(id, Process::new(id, host, start)).is_none());
         crate::checks::nothing_is_over_leased(self, host);
+        match is_rank {
+            true => self.send(host, Update::Process(id, News::Prepared { port: 1 })),
+            false => self.begin_start_up(id),
+        }
+    }
+
+    fn begin_start_up(&mut self, id: ProcessRef) {
         let at = self.now + Duration::from_millis(300) + millis(&mut self.scenario.rng, 300);
         self.schedule(at, Step::Complete(id));
     }

@@ -15,6 +15,8 @@ class Launch:
     origin: str | None
     combines_coverage: bool
     has_selection: bool
+    #: Whether it runs its tests in step with other processes.
+    is_rank: bool
     collect: str
     seed: int
     #: The same in all processes of the variant, and in no others.

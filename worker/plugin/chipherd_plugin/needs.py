@@ -8,9 +8,10 @@ import pytest
 
 from .channel import Message
 
+_SIGNATURE = "accelerators(n, memory=None, hosts=1, processes=1)"
 MARKERS = (
     "multiaccelerator: the test needs every device of one host",
-    "accelerators(n, memory=None, hosts=1): the test needs n devices, with that memory on each",
+    f"{_SIGNATURE}: the test needs n devices with that memory, on each of so many hosts",
 )
 
 _BUILT_IN = {
@@ -76,12 +77,12 @@ class Needs:
         if need or mark.name not in _BUILT_IN:
             return need
         if mark.name == "multiaccelerator":
-            return {"devices": None, "memory_bytes": 0, "hosts": 1}
+            return {"devices": None, "memory_bytes": 0, "hosts": 1, "processes": 1}
         try:
             return _accelerators(*mark.args, **mark.kwargs)
         except (TypeError, ValueError) as error:
             cause = str(error).replace("_accelerators()", "it")
-            raise BadMarker(f"bad marker accelerators(n, memory=None, hosts=1): {cause}") from None
+            raise BadMarker(f"bad marker {_SIGNATURE}: {cause}") from None
 
 
 def names_group(source: bytes) -> bool:
@@ -95,11 +96,12 @@ def skip_reason(item: pytest.Item) -> str | None:
     )
 
 
-def _accelerators(n: Any, memory: Any = None, hosts: Any = 1) -> Message:
+def _accelerators(n: Any, memory: Any = None, hosts: Any = 1, processes: Any = 1) -> Message:
     return {
         "devices": _count("n", n, least=0),
         "memory_bytes": 0 if memory is None else _bytes(memory),
         "hosts": _count("hosts", hosts, least=1),
+        "processes": _count("processes", processes, least=1),
     }
 
 

@@ -9,6 +9,7 @@ from .channel import Channel, Message
 from .collection import Collection
 from .compile_cache import CompileCache
 from .files import TestFile
+from .launch import Launch
 from .outcome import test_report
 from .particulars import Particulars
 from .text import MAX_MESSAGE, clip
@@ -21,12 +22,12 @@ class Runner:
         session: pytest.Session,
         channel: Channel,
         collection: Collection,
-        memory_limit: int,
+        launch: Launch,
         cache: CompileCache | None,
         particulars: Particulars,
     ) -> None:
         self._session, self._channel, self._collection = session, channel, collection
-        self._memory_limit, self._cache, self._particulars = memory_limit, cache, particulars
+        self._launch, self._cache, self._particulars = launch, cache, particulars
         self._items: dict[str, list[pytest.Item]] = {}
         self._stand_ins: dict[object, pytest.Item] = {}
         self._reports: list[pytest.TestReport] = []
@@ -115,7 +116,10 @@ class Runner:
         self.tests_run += 1
         self._watch_jax()
 
-        waits = report["outcome"] in ("failed", "error") or "expected_error" in report
+        is_rank = self._launch.is_rank
+        waits = is_rank or report["outcome"] in ("failed", "error") or "expected_error" in report
+        if is_rank and self._is_too_large():
+            channel.send("too_large")  # First, or the other ranks would begin the next test.
         channel.send("attempted", report, urgent=waits)
         if session.shouldfail or session.shouldstop:
             cause = "session_failed" if session.shouldfail else {"exit": 2}
@@ -124,9 +128,12 @@ class Runner:
             channel.wait_for_finish()
         elif waits:
             channel.receive()  # The go-ahead, or the order to finish.
-        if channel.memory_in_use() > self._memory_limit:
+        if not is_rank and self._is_too_large():
             channel.send("too_large")
             channel.wait_for_finish()
+
+    def _is_too_large(self) -> bool:
+        return self._channel.memory_in_use() > self._launch.memory_limit
 
     def _watch_jax(self) -> None:
         """Tells the worker JAX's backend, once. It hears of it before any result that ran on it."""

@@ -19,6 +19,7 @@ from .launch import Launch
 from .needs import Needs
 from .particulars import Particulars
 from .pinning import Pinning
+from .ranks import Rank
 from .runner import Runner
 from .selection import Selection
 from .text import clip
@@ -67,6 +68,8 @@ class TestProcess:
                 f"pytest takes {config.inipath} for the suite's configuration, because the checkout"
                 " lies below it. Give the worker a --state-dir outside any project."
             )
+        if self._launch.is_rank:
+            config.pluginmanager.register(Rank(), "chipherd-rank")
         self._coverage.precede_pytest_cov(config.known_args_namespace)
         # pytest-cov writes no report in what it takes for an xdist worker.
         is_serial = self._coverage.is_reporter or xdist_options.asks_for_no_workers(args)
@@ -112,9 +115,8 @@ class TestProcess:
         config = session.config
         self._pinning.restore()
         self._pinning.is_starting = False
-        limit = self._launch.memory_limit
         self._runner = Runner(
-            session, self._channel, self._collection, limit, self._cache, self._particulars
+            session, self._channel, self._collection, self._launch, self._cache, self._particulars
         )
         config.pluginmanager.register(self._runner, "chipherd-runner")
         self._coverage.bring_parts(config)

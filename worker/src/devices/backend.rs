@@ -83,18 +83,7 @@ mod tests {
         for (kind, leased, backend, platform, devices, fits) in table {
             let pytest = PytestSpec { backend, ..PytestSpec::default() }.into();
             let lease = Lease { devices: (0..leased).collect(), shares: 1 };
-            let start = Start {
-                pytest,
-                kind,
-                kind_was_chosen: true,
-                lease,
-                spoiled_files: Vec::new(),
-                slots: 1,
-                image: None,
-                is_for_shell: false,
-                combines_coverage: true,
-                coverage_parts: Vec::new(),
-            };
+            let start = Start { pytest, kind, lease, ..Start::default() };
             let result = Backend { platform: platform.into(), devices }.check(&start);
             assert_eq!(result.is_ok(), fits, "{start:?} on {devices} {platform}");
         }

@@ -12,7 +12,7 @@ mod tpu;
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 
-use chipherd_model::{Device, DeviceKind, ExpectedBackend, Lease, Offer, Start, text};
+use chipherd_model::{Device, DeviceKind, ExpectedBackend, Lease, Offer, Slice, Start, text};
 
 pub use self::backend::Backend;
 use self::host::Host;
@@ -76,6 +76,7 @@ struct Survey {
     nodes: Vec<Vec<(PathBuf, String)>>,
     /// Names and versions of the driver's parts.
     versions: Vec<(String, String)>,
+    slice: Option<Slice>,
     /// Where it looked.
     method: String,
     /// What was odd: hardware that is there and cannot be used, for one.
@@ -142,6 +143,7 @@ impl Hardware {
             per_device: self.per_device,
             cpu_slots: self.cpu_slots,
             notes,
+            slice: self.survey.slice.clone(),
             ..Offer::default()
         }
     }
@@ -200,6 +202,9 @@ impl Hardware {
             DeviceKind::Tpu => {
                 let chip = (lease.devices.len() < self.survey.devices.len()).then_some(selectors);
                 tpu::confine(chip, is_own_platform, environment);
+                if start.leaves_slice && self.survey.slice.is_some() {
+                    tpu::leave_slice(self.device_count(), environment);
+                }
             }
             DeviceKind::Gpu => gpu::confine(selectors, lease.shares < self.per_device, environment),
             DeviceKind::Simulated | DeviceKind::Cpu => {

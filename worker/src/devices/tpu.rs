@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use chipherd_model::DeviceKind;
+use chipherd_model::{DeviceKind, Slice};
 
 use super::{Findings, Probe, Survey, describe_process};
 use crate::environment::Environment;
@@ -13,6 +13,8 @@ const GOOGLE: &str = "0x1ae0";
 /// The network card of every Google Cloud VM.
 const NETWORK_CARD: &str = "0x0042";
 const MASK: &str = "TPU_VISIBLE_CHIPS";
+const SLICE_HOSTS: &str = "TPU_WORKER_HOSTNAMES";
+const SLICE_INDEX: &str = "TPU_WORKER_ID";
 
 /// A generation's name and its memory in GiB.
 fn generation(device: &str, subsystem: &str) -> Option<(&'static str, u64)> {
@@ -108,12 +110,16 @@ pub fn discover(root: &Path, inherited: &Environment) -> Survey {
             .notes
             .push(format!("{MASK}={mask} leaves {} of {total} chips", survey.devices.len()));
     }
-    if total > 0 && inherited.get("TPU_WORKER_HOSTNAMES").is_some_and(|hosts| hosts.contains(',')) {
-        survey.notes.push(
-            "this host is part of a multi-host TPU slice, where JAX waits for the other hosts; \
-             docs/devices.md shows how to use it alone"
-                .to_owned(),
-        );
+    let hosts = inherited.get(SLICE_HOSTS).filter(|hosts| total > 0 && hosts.contains(','));
+    if let Some(hosts) = hosts {
+        let hosts: Vec<_> = hosts.split(',').map(|host| host.trim().to_owned()).collect();
+        let index = inherited.get(SLICE_INDEX).and_then(|it| it.parse().ok());
+        survey.slice =
+            index.filter(|it| (*it as usize) < hosts.len()).map(|index| Slice { hosts, index });
+        survey.notes.push(format!(
+            "this host is part of a multi-host TPU slice{}; see docs/ranks.md",
+            if survey.slice.is_some() { "" } else { ", and TPU_WORKER_ID does not say which" }
+        ));
     }
     survey
 }
@@ -192,5 +198,16 @@ pub fn confine(chip: Option<String>, is_own_platform: bool, environment: &mut En
     if is_own_platform {
         // Unset, JAX would fall back to the CPU with only a warning.
         environment.set_default("JAX_PLATFORMS", "tpu,cpu");
+    }
+}
+
+/// Or libtpu would wait for the slice's other hosts.
+pub fn leave_slice(chips: usize, environment: &mut Environment) {
+    environment.set("TPU_SKIP_MDS_QUERY", "1");
+    environment.set("TPU_HOST_BOUNDS", "1,1,1");
+    environment.set(SLICE_HOSTS, "localhost");
+    environment.set(SLICE_INDEX, "0");
+    if chips == 4 {
+        environment.set_default("TPU_CHIPS_PER_HOST_BOUNDS", "2,2,1");
     }
 }

@@ -24,7 +24,7 @@ macro_rules! modules {
 const PLUGIN: &[(&str, &str)] = &modules![
     "chipherd_plugin": "__init__", "channel", "collection", "compile_cache", "coverage_data", "entry",
     "files", "gleaning", "heap", "import_context", "internals", "jax_state", "launch", "needs",
-    "options", "outcome", "particulars", "pinning", "runner", "selection", "session", "skips",
+    "options", "outcome", "particulars", "pinning", "ranks", "runner", "selection", "session", "skips",
     "temp_folders", "text", "timeouts", "whole", "xdist_options", "xdist_worker"
 ];
 const TOOLS: &[(&str, &str)] = &modules!["chipherd_tools": "install", "usher"];

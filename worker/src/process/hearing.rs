@@ -158,14 +158,17 @@ impl Supervisor {
         let attempt = self.next_attempt;
         self.next_attempt.0 += 1;
         self.tests_reported += 1;
-        self.enter(if report.outcome.is_bad() {
+        let is_rank = self.start.rank.is_some();
+        self.enter(if report.outcome.is_bad() || is_rank {
             Stage::Waiting
         } else {
             Stage::Running(Allowance::Usual)
         });
         if let Some(error) = expected_error {
             self.retire_if_poisoned(&error).await;
-            self.tell(&ToPlugin::Proceed).await;
+            if !is_rank {
+                self.tell(&ToPlugin::Proceed).await;
+            }
         }
         if report.outcome == Outcome::Passed {
             self.has_worked = true;

@@ -7,6 +7,7 @@ use std::path::Path;
 use chipherd_model::{CollectMode, HoldWhen, ProcessRef, Start};
 use serde_json::{Value, json};
 
+use super::meeting::Meeting;
 use super::memory;
 use crate::devices::PINNING_VARIABLES;
 use crate::environment::Environment;
@@ -18,12 +19,21 @@ pub fn plan<'a>(
     site: &Site,
     process: ProcessRef,
     start: &'a Start,
+    meeting: Option<&Meeting>,
     setting: &Setting,
     scratch: &LeaseFolder,
 ) -> Job<'a> {
     let mut environment = setting.environment_for(site, start);
-    let may_be_held =
-        start.is_for_shell || start.pytest.hold.is_some_and(|it| it.when == HoldWhen::Failure);
+    if let Some(meeting) = meeting {
+        environment.set("CHIPHERD_RANK", meeting.rank.index.to_string());
+        environment.set("CHIPHERD_RANKS", meeting.rank.count.to_string());
+        environment.set("CHIPHERD_MEETING_POINT", &meeting.point);
+        if meeting.rank.index == 0 && meeting.is_own_address() {
+            environment.set("JAX_COORDINATOR_BIND_ADDRESS", &meeting.point);
+        }
+    }
+    let holds_failures = start.pytest.hold.is_some_and(|it| it.when == HoldWhen::Failure);
+    let may_be_held = start.is_for_shell || (holds_failures && meeting.is_none());
     let mut shell = may_be_held.then(|| environment.clone());
     let programs = setting.python.parent().filter(|it| it.is_absolute());
     shell.iter_mut().zip(programs).for_each(|(shell, programs)| shell.prepend("PATH", programs));
@@ -79,7 +89,9 @@ fn for_plugin(
         "process": process.process.0,
         "slots": start.slots.max(1),
         "pinning": pinning,
-        "compile_cache": spec.compile_cache.map(|bytes| (site.compile_cache().to_string_lossy().into_owned(), bytes)),
+        "is_rank": start.rank.is_some(),
+        // Ranks compile together, and one that found the result would leave the others waiting.
+        "compile_cache": spec.compile_cache.filter(|_| start.rank.is_none()).map(|bytes| (site.compile_cache().to_string_lossy().into_owned(), bytes)),
         "memory_limit": memory::limit(start, &site.hardware),
         "markers": BTreeMap::from_iter(markers),
     })

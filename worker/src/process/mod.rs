@@ -7,6 +7,7 @@ mod hearing;
 mod hold;
 mod journal;
 mod launch;
+mod meeting;
 mod memory;
 mod outbox;
 mod supervisor;
@@ -20,6 +21,7 @@ use chipherd_model::{Detail, End, News, Order, ProcessRef, Start};
 use tokio::sync::{OwnedSemaphorePermit, mpsc};
 
 use self::hold::Hold;
+use self::meeting::Meeting;
 use self::outbox::Outbox;
 use self::supervisor::Supervisor;
 use crate::setting::{Preparation, Setting};
@@ -74,18 +76,34 @@ async fn live(
     setting: Arc<Setting>,
     outbox: &Outbox,
     mut orders: Orders,
-    turn: Option<OwnedSemaphorePermit>,
+    mut turn: Option<OwnedSemaphorePermit>,
 ) {
+    let mut meeting = None;
+    if let Some(rank) = start.rank {
+        // The others may need a turn too.
+        turn = None;
+        match Meeting::attend(rank, outbox, &mut orders).await {
+            Ok(it) => meeting = Some(it),
+            Err(end) => return outbox.send(News::Ended(end)),
+        }
+    }
     let pytest = start.pytest.clone();
     let mut tree = pytest.tree.clone();
     if let Some(tree) = tree.as_mut().filter(|_| !start.coverage_parts.is_empty()) {
         tree.artifacts.append(&mut tree.coverage_files);
     }
-    let mut supervisor =
-        match Supervisor::start(site.clone(), start, setting.clone(), outbox.clone()).await {
-            Ok(supervisor) => supervisor,
-            Err(why) => return outbox.send(News::Ended(failure(why, false))),
-        };
+    let mut supervisor = match Supervisor::start(
+        site.clone(),
+        start,
+        meeting.as_ref(),
+        setting.clone(),
+        outbox.clone(),
+    )
+    .await
+    {
+        Ok(supervisor) => supervisor,
+        Err(why) => return outbox.send(News::Ended(failure(why, false))),
+    };
     let mut end = supervisor.run(&mut orders, turn).await;
     setting.workspace.send_artifacts(tree.as_ref(), |news| outbox.send(news)).await;
     if let Some((number, hold)) = end.shell.zip(pytest.hold) {

@@ -73,6 +73,7 @@ fn rewrite(news: &mut News, change: impl Fn(&str) -> Option<String>) {
         News::Stop(stop) => plain(&mut stop.message),
         News::Notice(text) | News::Output(text) | News::Retiring(text) => plain(text),
         News::Collected(_)
+        | News::Prepared { .. }
         | News::Recalled { .. }
         | News::ShardDone
         | News::SuiteStatus(_)

@@ -15,6 +15,7 @@ use tokio::time::{Instant, MissedTickBehavior, timeout, timeout_at};
 
 use super::demise::Demise;
 use super::journal::Journal;
+use super::meeting::Meeting;
 use super::tickets::Tickets;
 use super::watchdog::{Allowance, Stage, Watchdog};
 use super::wire::ToPlugin;
@@ -71,6 +72,7 @@ impl Supervisor {
     pub async fn start(
         site: Arc<Site>,
         start: Start,
+        meeting: Option<&Meeting>,
         setting: Arc<Setting>,
         outbox: Outbox,
     ) -> Result<Self, String> {
@@ -80,7 +82,7 @@ impl Supervisor {
             )
         };
         let folder = LeaseFolder::create(&setting).map_err(failed)?;
-        let job = launch::plan(&site, outbox.from, &start, &setting, &folder);
+        let job = launch::plan(&site, outbox.from, &start, meeting, &setting, &folder);
         let spoiled = serde_json::json!(start.spoiled_files).to_string();
         std::fs::write(folder.file("spoiled"), spoiled).map_err(failed)?;
         if let Some(selection) = &start.pytest.selection {
@@ -211,7 +213,11 @@ impl Supervisor {
                 self.outbox.send(News::Recalled { count });
             }
             Order::Abort => self.abort().await,
-            Order::Start(_) | Order::ForgetRun | Order::RestoreDevice(_) | Order::Leave => {}
+            Order::Start(_)
+            | Order::Meet(_)
+            | Order::ForgetRun
+            | Order::RestoreDevice(_)
+            | Order::Leave => {}
             _ if self.is_told_to_finish => {}
             Order::Finish => self.finish().await,
             Order::List => self.set_to(Stage::Listing, &ToPlugin::List).await,
