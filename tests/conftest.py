@@ -1,5 +1,6 @@
 import os
 import shutil
+import subprocess
 import sys
 import tempfile
 from pathlib import Path
@@ -52,3 +53,24 @@ def podman(podman_store, project):
     project.env |= podman_store.env
     project.python = "python3"
     return podman_store
+
+
+@pytest.fixture
+def hosts():
+    """Two network namespaces with a link between them: 10.0.0.1 and 10.0.0.2."""
+    names = [f"chipherd-test-{os.getpid()}-{side}" for side in "ab"]
+    try:
+        made = shutil.which("ip") and all(
+            subprocess.call(["ip", "netns", "add", it]) == 0 for it in names
+        )
+        require(made, "iproute2, and the right to make network namespaces")
+        steps = [f"-n {names[0]} link add v type veth peer v netns {names[1]}"]
+        for number, name in enumerate(names, 1):
+            steps += [f"-n {name} addr add 10.0.0.{number}/24 dev v"]
+            steps += [f"-n {name} link set {link} up" for link in ("v", "lo")]
+        for step in steps:
+            subprocess.run(["ip", *step.split()], check=True)
+        yield [["ip", "netns", "exec", name] for name in names]
+    finally:
+        for name in filter(lambda it: Path("/run/netns", it).exists(), names):
+            subprocess.run(["ip", "netns", "delete", name], check=True)

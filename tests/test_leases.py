@@ -139,7 +139,7 @@ def test_needs_that_cannot_be_met_or_read_are_errors_on_their_tests(project):
     assert run.result == (1, {"passed": 2, "error": 5})
     assert "has 2 GPUs (Fake A100, 40 GiB)" in run.report.text("test_many")
     assert "80 GiB" in run.report.text("test_large")
-    assert "several hosts" in run.report.text("test_hosts")
+    assert "each of 2 hosts" in run.report.text("test_hosts")
     assert "'two'" in run.report.text("test_word") and "16GiB" in run.report.text("test_unit")
 
 

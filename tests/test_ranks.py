@@ -62,6 +62,30 @@ def test_real_collectives(project, need, hosts, devices):
     assert [len(it["ranks"]) for it in processes if it["ranks"]] == [2]
 
 
+@pytest.mark.parametrize("flags", [[], ["--advertise=10.0.0.3"]])
+def test_ranks_on_two_networks_meet_at_the_one_that_has_an_address(plain, hosts, flags):
+    write(
+        plain,
+        "1, hosts=2",
+        """
+        import socket
+        def test_a():
+            host, port = os.environ["CHIPHERD_MEETING_POINT"].split(":")
+            if RANK == 0:
+                with socket.create_server((host, int(port))) as server:
+                    witness.record("listens", host); server.accept()
+            else:
+                witness.wait_for("listens"); socket.create_connection((host, int(port)))
+        """,
+    )
+    here, there = hosts
+    plain.spawn(*there, "ip", "address", "add", "10.0.0.3/24", "dev", "v").wait()
+    run = plain.start("--listen=10.0.0.1:7070", "--insecure", "--min-workers=2", wrapper=here)
+    plain.worker("10.0.0.1:7070", "far", "--insecure", *flags, wrapper=there)
+    assert run.wait().result == (0, {"passed": 1})
+    assert plain.values("listens") == ["10.0.0.3" if flags else "10.0.0.2"]
+
+
 def test_one_bad_rank_ends_the_others_and_the_rest_go_on(plain):
     write(
         plain,

@@ -109,27 +109,6 @@ def test_only_the_right_authority_and_name_are_trusted(pool, project):
     assert "TLS failed" in status("--tls-ca", keys / "ca.pem").output
 
 
-@pytest.fixture
-def hosts():
-    """Two network namespaces with a link between them: 10.0.0.1 and 10.0.0.2."""
-    names = [f"chipherd-test-{os.getpid()}-{side}" for side in "ab"]
-    try:
-        made = shutil.which("ip") and all(
-            subprocess.call(["ip", "netns", "add", it]) == 0 for it in names
-        )
-        require(made, "iproute2, and the right to make network namespaces")
-        steps = [f"-n {names[0]} link add v type veth peer v netns {names[1]}"]
-        for number, name in enumerate(names, 1):
-            steps += [f"-n {name} addr add 10.0.0.{number}/24 dev v"]
-            steps += [f"-n {name} link set {link} up" for link in ("v", "lo")]
-        for step in steps:
-            subprocess.run(["ip", *step.split()], check=True)
-        yield [["ip", "netns", "exec", name] for name in names]
-    finally:
-        for name in filter(lambda it: Path("/run/netns", it).exists(), names):
-            subprocess.run(["ip", "netns", "delete", name], check=True)
-
-
 def test_a_pool_over_tls_whose_worker_cannot_see_the_client(project, hosts):
     (here, there), keys, address = hosts, make_credentials(project, "10.0.0.1"), "10.0.0.1:7070"
     project.module(

@@ -128,6 +128,10 @@ fn answer(order: Order, files: &mut u32) -> Vec<News> {
         }
         Order::Recall { .. } => vec![News::Recalled { count: 0 }],
         Order::Finish | Order::Abort => vec![News::Ended(End::default())],
-        Order::Proceed | Order::ForgetRun | Order::RestoreDevice(_) => Vec::new(),
+        Order::Proceed
+        | Order::Meet(_)
+        | Order::Leave
+        | Order::ForgetRun
+        | Order::RestoreDevice(_) => Vec::new(),
     }
 }

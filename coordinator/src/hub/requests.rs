@@ -22,7 +22,7 @@ pub type Reply<T> = oneshot::Sender<Result<T, Status>>;
 
 pub enum Input {
     Attach {
-        hello: v1::Hello,
+        hello: Box<v1::Hello>,
         offer: Offer,
         sink: Sink,
         reply: Reply<()>,

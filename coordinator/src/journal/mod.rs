@@ -3,6 +3,8 @@
 //! Every step is on the disk before any of its effects leaves the process: a command, an
 //! acknowledgement, an event or an answer.
 
+mod runs;
+
 use std::collections::BTreeMap;
 use std::fs::{File, TryLockError};
 use std::io::{self, BufWriter, Write};
@@ -27,7 +29,6 @@ const PIECE_BYTES: usize = 1 << 20;
 /// A checkpoint is due after so many bytes of steps, or so much time. Both bound a replay.
 const CHECKPOINT_BYTES: usize = 64 << 20;
 const CHECKPOINT_INTERVAL: Duration = Duration::from_secs(60);
-const KEPT_RUNS: u32 = 10_000;
 
 /// How long each live run's log was.
 pub type LogLengths = BTreeMap<RunId, u64>;
@@ -119,14 +120,10 @@ impl Journal {
             (std::mem::take(&mut self.pending), std::mem::take(&mut self.new_runs));
         self.bytes_since_checkpoint += batch.len();
         self.write(|transaction| {
-            transaction.prepare_cached("INSERT INTO steps (batch) VALUES (?)")?.execute([&batch])?;
-            for run in &new_runs {
-                transaction.execute(
-                    r#"INSERT OR REPLACE INTO runs (id, project, submitter, "group", priority) VALUES (?, ?, ?, ?, ?)"#,
-                    params![run.id.0 as i64, run.project, run.submitter, run.group, run.priority],
-                )?;
-            }
-            Ok(())
+            transaction
+                .prepare_cached("INSERT INTO steps (batch) VALUES (?)")?
+                .execute([&batch])?;
+            Ok(new_runs.iter().try_for_each(|run| runs::add(transaction, run))?)
         })
     }
 
@@ -147,8 +144,7 @@ impl Journal {
             let mut pieces = BufWriter::with_capacity(PIECE_BYTES, Pieces(transaction, &mut size));
             postcard::to_io(&(core, logs), &mut pieces)?;
             pieces.flush()?;
-            transaction.execute("DELETE FROM runs WHERE id <= (SELECT id FROM runs ORDER BY id DESC LIMIT 1 OFFSET ?)", [KEPT_RUNS])?;
-            Ok(())
+            Ok(runs::forget_oldest(transaction)?)
         })?;
         self.pending.clear();
         (self.bytes_since_checkpoint, self.latest_checkpoint) = (0, (core.now, size));
@@ -183,45 +179,6 @@ impl Journal {
             }
         }
         Ok(())
-    }
-
-    pub fn record_verdict(&mut self, run: &RunStatus) -> Result<(), JournalError> {
-        let values = params![
-            run.id.0 as i64,
-            run.cases as i64,
-            run.settled as i64,
-            run.failed as i64,
-            run.exit_code
-        ];
-        let update =
-            "UPDATE runs SET cases = ?2, settled = ?3, failed = ?4, exit_code = ?5 WHERE id = ?1";
-        self.connection.execute(update, values).map(drop).map_err(|error| self.failed(error))
-    }
-
-    /// The latest first. Their state is left open.
-    pub fn latest_runs(&self, count: usize) -> Result<Vec<RunStatus>, JournalError> {
-        let read = || -> rusqlite::Result<_> {
-            let mut statement = self.connection.prepare_cached(
-                r#"SELECT id, submitter, "group", priority, cases, settled, failed, exit_code, project FROM runs ORDER BY id DESC LIMIT ?"#,
-            )?;
-            let rows = statement.query_map([count as i64], |row| {
-                let number = |column| row.get::<_, i64>(column).map(|it| it as u64);
-                Ok(RunStatus {
-                    id: RunId(number(0)?),
-                    submitter: row.get(1)?,
-                    group: row.get(2)?,
-                    priority: row.get(3)?,
-                    state: String::new(),
-                    cases: number(4)?,
-                    settled: number(5)?,
-                    failed: number(6)?,
-                    exit_code: row.get(7)?,
-                    project: row.get(8)?,
-                })
-            })?;
-            rows.collect()
-        };
-        read().map_err(|error| self.failed(error))
     }
 
     fn write(

@@ -29,7 +29,7 @@ impl Workers for Service {
         let (worker, offer) = (WorkerId(hello.worker), Offer::from_wire(hello.offer.take())?);
         offer.check_limits().map_err(Status::failed_precondition)?;
         let (sink, commands) = mpsc::unbounded_channel();
-        self.ask(|reply| Input::Attach { hello, offer, sink, reply }).await?;
+        self.ask(|reply| Input::Attach { hello: hello.into(), offer, sink, reply }).await?;
         tokio::spawn(relay(worker, stream, self.hub.clone()));
         Ok(Response::new(commands.into()))
     }

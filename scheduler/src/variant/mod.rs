@@ -14,6 +14,8 @@ mod forecast;
 mod gangs;
 mod health;
 mod holds;
+mod invitations;
+mod launch;
 mod ledger;
 mod loss;
 mod process;

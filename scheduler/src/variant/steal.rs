@@ -1,9 +1,8 @@
 //! Spreads long shards over other processes.
 //!
 //! A helper first imports the file, while the shard's owner works on. Only when the helper turns
-//! out to have the same tests is the shard's tail recalled for it. Idle processes help unasked.
-//! Others are *invited*, ahead of queued work: for a file that history knows to be long, and for
-//! a process whose devices are being waited for.
+//! out to have the same tests is the shard's tail recalled for it. Idle processes help unasked,
+//! and others on [invitation](super::invitations).
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, BinaryHeap};
@@ -126,7 +125,7 @@ impl Variant {
             && !self.affinities.is_owned(job)
     }
 
-    fn can_help(&self, id: ProcessId, file: FileId, need: Need) -> bool {
+    pub(super) fn can_help(&self, id: ProcessId, file: FileId, need: Need) -> bool {
         self.processes.get(&id).is_some_and(|process| {
             process.serves(need, self.sites.largest())
                 && !self.is_used_up(process)
@@ -213,47 +212,6 @@ impl Variant {
         if matches!(self.processes.get(&helper).map(|p| &p.state), Some(State::AwaitingRecall)) {
             self.set_state(cx, helper, State::Idle);
         }
-    }
-
-    /// Called as a file's first pass begins.
-    pub(super) fn invite_helpers(&mut self, file: FileId) {
-        if !self.isolates(file) && !self.ledger[file].need.is_gang() {
-            let helpers = self.planned_parts(file) - 1;
-            self.invitations.extend(std::iter::repeat_n((file, self.ledger[file].need), helpers));
-            self.unbalanced |= helpers > 0;
-        }
-    }
-
-    /// Returns whether the process has taken up an invitation.
-    pub(super) fn accept_invitation(&mut self, cx: &mut Context, id: ProcessId) -> bool {
-        while let Some(index) =
-            self.invitations.iter().position(|(file, need)| self.can_help(id, *file, *need))
-            && let Some((file, _)) = self.invitations.remove(index)
-        {
-            let has_tail = |it: &Process| {
-                self.spare(cx, it).is_some_and(|spare| spare.running.job.file == file)
-            };
-            if self.will_be_shared(file) || self.importers(file).any(has_tail) {
-                self.import(cx, id, Purpose::Help(file));
-                return true;
-            }
-        }
-        false
-    }
-
-    /// Whether a helper that finds nothing to take now should wait: the file's tests are about to
-    /// be found, or are being recalled for another.
-    fn will_be_shared(&self, file: FileId) -> bool {
-        let opener = self.ledger[file].opener.and_then(|id| self.processes.get(&id));
-        let is_opening = |it: &Process| matches!(&it.state, State::Importing { purpose: Purpose::Job(job), .. } if job.file == file);
-        let is_sharing = |it: &Process| {
-            it.recall_for.is_some() && it.running().is_some_and(|own| own.job.file == file)
-        };
-        opener.is_some_and(is_opening) || self.importers(file).any(is_sharing)
-    }
-
-    fn importers(&self, file: FileId) -> impl Iterator<Item = &Process> {
-        self.ledger[file].importers.iter().filter_map(|id| self.processes.get(id))
     }
 
     /// Whether an idle process might still be given part of what this one holds.

@@ -1,23 +1,24 @@
 //! The worker's connection to its coordinator, across broken streams and restarts.
 
-use std::collections::BTreeMap;
-use std::hash::{BuildHasher, RandomState};
+mod life;
+
 use std::sync::Arc;
 use std::time::Duration;
 
-use chipherd_model::{Command, End, News, Offer, Order, ProcessRef, Update, WorkerId};
+use chipherd_model::{Offer, Update};
 use chipherd_proto::v1::workers_client::WorkersClient;
 use chipherd_proto::v1::{self, coordinator_message, worker_message};
 use chipherd_proto::{
-    Backoff, Dialer, FromWire, HEARTBEAT, Link, MAX_SILENT_BEATS, PROTOCOL, ToWire, root_cause,
+    Backoff, Dialer, HEARTBEAT, Link, MAX_SILENT_BEATS, PROTOCOL, ToWire, root_cause,
 };
 use tokio::sync::{mpsc, watch};
 use tokio::time::{Instant, MissedTickBehavior, timeout};
 use tokio_stream::wrappers::UnboundedReceiverStream;
 use tonic::{Code, Status, Streaming};
 
+use self::life::Life;
+use crate::Hardware;
 use crate::site::{Site, WorkerOptions};
-use crate::{Hardware, process};
 
 /// How long test processes go on after the coordinator was last heard. By then it has given their
 /// tests to others.
@@ -55,13 +56,6 @@ struct Standing {
     is_in_pool: bool,
     /// Whether it has a process, or news of one that has not been sent.
     has_work: bool,
-}
-
-/// All that a coordinator knows of this worker. A coordinator that has forgotten it gets a new one.
-struct Life {
-    id: WorkerId,
-    link: Link<v1::Update>,
-    processes: BTreeMap<ProcessRef, mpsc::UnboundedSender<Order>>,
 }
 
 struct Stream {
@@ -253,61 +247,6 @@ impl Worker {
             let has_work = !life.processes.is_empty() || life.link.has_unsent();
             self.standing
                 .send_if_modified(|it| std::mem::replace(&mut it.has_work, has_work) != has_work);
-        }
-    }
-}
-
-impl Life {
-    fn new(site: &Site) -> Self {
-        let id = WorkerId(RandomState::new().hash_one(std::process::id()));
-        site.settings.begin_life(id);
-        Self { id, link: Link::default(), processes: BTreeMap::new() }
-    }
-
-    fn receive(&mut self, site: &Arc<Site>, batch: v1::CommandBatch) -> Result<(), String> {
-        self.link.acknowledge(batch.received);
-        let commands =
-            self.link.news(batch.first, batch.commands).map_err(|gap| gap.to_string())?;
-        let commands = self.link.take(commands);
-        for Command { to, order } in Vec::from_wire(commands).map_err(|error| error.to_string())? {
-            match (self.processes.get(&to), order) {
-                (None, Order::Start(start)) => {
-                    self.processes.insert(to, process::spawn(site.clone(), to, start));
-                }
-                (_, Order::ForgetRun) => {
-                    site.settings.forget(to.run);
-                    site.workspaces.forget(Some(to.run));
-                }
-                (_, Order::RestoreDevice(device)) => site.health.restore(device),
-                (_, Order::Leave) => site.dismissal.notify_one(),
-                // An order can cross the news that its process has ended.
-                (Some(orders), order) => drop(orders.send(order)),
-                (None, _) => {}
-            }
-        }
-        Ok(())
-    }
-
-    fn record(&mut self, update: Update) {
-        if let Update::Process(process, News::Ended(End { shell: None, .. })) = &update {
-            self.processes.remove(process);
-        }
-        self.link.push(update.to_wire());
-    }
-
-    /// Ends every test process, and returns when their devices are free.
-    async fn end(&mut self, updates: &mut mpsc::UnboundedReceiver<Update>) {
-        if !self.processes.is_empty() {
-            tracing::info!(
-                "ending {}",
-                chipherd_model::text::count(self.processes.len(), "test process")
-            );
-        }
-        self.processes.values().for_each(|orders| drop(orders.send(Order::Abort)));
-        while !self.processes.is_empty()
-            && let Some(update) = updates.recv().await
-        {
-            self.record(update);
         }
     }
 }

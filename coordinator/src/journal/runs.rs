@@ -1,0 +1,61 @@
+//! The journal's list of runs, which any build can read.
+
+use chipherd_model::{RunId, RunStatus};
+use rusqlite::{Connection, params};
+
+use super::{Journal, JournalError};
+
+const KEPT_RUNS: u32 = 10_000;
+
+pub fn add(connection: &Connection, run: &RunStatus) -> rusqlite::Result<()> {
+    let insert = r#"INSERT OR REPLACE INTO runs (id, project, submitter, "group", priority) VALUES (?, ?, ?, ?, ?)"#;
+    let values = params![run.id.0 as i64, run.project, run.submitter, run.group, run.priority];
+    connection.execute(insert, values).map(drop)
+}
+
+pub fn forget_oldest(connection: &Connection) -> rusqlite::Result<()> {
+    let delete =
+        "DELETE FROM runs WHERE id <= (SELECT id FROM runs ORDER BY id DESC LIMIT 1 OFFSET ?)";
+    connection.execute(delete, [KEPT_RUNS]).map(drop)
+}
+
+impl Journal {
+    pub fn record_verdict(&mut self, run: &RunStatus) -> Result<(), JournalError> {
+        let values = params![
+            run.id.0 as i64,
+            run.cases as i64,
+            run.settled as i64,
+            run.failed as i64,
+            run.exit_code
+        ];
+        let update =
+            "UPDATE runs SET cases = ?2, settled = ?3, failed = ?4, exit_code = ?5 WHERE id = ?1";
+        self.connection.execute(update, values).map(drop).map_err(|error| self.failed(error))
+    }
+
+    /// The latest first. Their state is left open.
+    pub fn latest_runs(&self, count: usize) -> Result<Vec<RunStatus>, JournalError> {
+        let read = || -> rusqlite::Result<_> {
+            let mut statement = self.connection.prepare_cached(
+                r#"SELECT id, submitter, "group", priority, cases, settled, failed, exit_code, project FROM runs ORDER BY id DESC LIMIT ?"#,
+            )?;
+            let rows = statement.query_map([count as i64], |row| {
+                let number = |column| row.get::<_, i64>(column).map(|it| it as u64);
+                Ok(RunStatus {
+                    id: RunId(number(0)?),
+                    submitter: row.get(1)?,
+                    group: row.get(2)?,
+                    priority: row.get(3)?,
+                    state: String::new(),
+                    cases: number(4)?,
+                    settled: number(5)?,
+                    failed: number(6)?,
+                    exit_code: row.get(7)?,
+                    project: row.get(8)?,
+                })
+            })?;
+            rows.collect()
+        };
+        read().map_err(|error| self.failed(error))
+    }
+}
