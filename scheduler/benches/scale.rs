@@ -88,7 +88,11 @@ impl World {
                 self.news.push_back((id, News::Recalled { count }));
             }
             Order::Finish | Order::Abort => self.after(id, 100, vec![News::Ended(End::default())]),
-            Order::Proceed | Order::ForgetRun | Order::RestoreDevice(_) => {}
+            Order::Proceed
+            | Order::Meet(_)
+            | Order::Leave
+            | Order::ForgetRun
+            | Order::RestoreDevice(_) => {}
         }
     }
 
