@@ -68,6 +68,7 @@ fn execute(command: Command, matches: &ArgMatches) -> Result<Verdict, Failure> {
             Command::Restore(flags) => commands::operate::restore(flags).await?,
             Command::Credentials(flags) => commands::credentials::execute(&flags)?,
             Command::Devices(flags) => commands::devices::execute(&flags)?,
+            Command::Completions { shell } => commands::completions::execute(shell)?,
             Command::KeepLease => {
                 chipherd_worker::keeper::serve().await.map_err(Failure::broken)?
             }

@@ -1,3 +1,4 @@
+pub mod completions;
 pub mod coordinator;
 pub mod credentials;
 pub mod devices;

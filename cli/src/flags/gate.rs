@@ -8,14 +8,6 @@ use clap::{ArgGroup, Args};
 use super::access::{AccessFlags, DialFlags};
 use super::values::duration;
 
-pub const EXAMPLES: &str = "\
-Examples:
-  chipherd gate --coordinator pool:7070 --commit $SHA --require unit e2e --wait 6h
-  chipherd gate --coordinator pool:7070 --commit $SHA --record e2e pass
-  chipherd gate --json results/ --commit $SHA --require unit
-
-Exit 0 if all have passed, and 1 if one has failed or has no verdict.";
-
 #[derive(Args)]
 #[command(group(ArgGroup::new("source").args(["coordinator", "json"]).required(true)))]
 #[command(group(ArgGroup::new("task").args(["require", "record"]).required(true)))]

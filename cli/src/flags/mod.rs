@@ -2,6 +2,7 @@
 
 mod access;
 mod devices;
+mod examples;
 mod faults;
 mod gate;
 mod hosts;
@@ -23,7 +24,7 @@ pub use self::run::RunFlags;
 
 /// Runs a pytest suite across TPUs and GPUs, on one host or many, and writes one JUnit report.
 #[derive(Parser)]
-#[command(name = "chipherd", version, max_term_width = 100)]
+#[command(name = "chipherd", version, max_term_width = 100, after_help = examples::TOP)]
 pub struct Cli {
     #[command(subcommand)]
     pub command: Command,
@@ -32,46 +33,59 @@ pub struct Cli {
 #[derive(Subcommand)]
 pub enum Command {
     /// Run a suite
-    #[command(after_help = run::EXAMPLES, args_override_self = true)]
+    #[command(after_help = examples::RUN, args_override_self = true)]
     Run(Box<RunFlags>),
     /// Run what failed or never ran in the last run, or in a report
-    #[command(args_override_self = true, mut_args = operands(
+    #[command(after_help = examples::RERUN, args_override_self = true, mut_args = operands(
         "REPORT",
         "JUnit files and folders, or a file of `run --json` [default: the last run, with its flags]",
     ))]
     Rerun(Box<RunFlags>),
     /// Run a test again after all that ran before it in its process
-    #[command(args_override_self = true, mut_args = operands(
+    #[command(after_help = examples::REPLAY, args_override_self = true, mut_args = operands(
         "TEST",
         "The test's ID or a part of it, and perhaps a file of `run --json` [default: the last run]",
     ))]
     Replay(Box<RunFlags>),
     /// Sum up and merge JUnit files, or make a page of a saved run
-    #[command(subcommand)]
+    #[command(subcommand, after_help = examples::REPORT)]
     Report(ReportCommand),
     /// List the slowest and the flakiest tests
+    #[command(after_help = examples::HISTORY)]
     History(HistoryFlags),
     /// Say whether a commit has passed all that is required of it
-    #[command(after_help = gate::EXAMPLES)]
+    #[command(after_help = examples::GATE)]
     Gate(GateFlags),
     /// Open a terminal on a lease that a run holds
+    #[command(after_help = examples::SHELL)]
     Shell(ShellFlags),
     /// Offer this host's devices to a coordinator
+    #[command(after_help = examples::WORKER)]
     Worker(Box<WorkerFlags>),
     /// Share workers between the runs that clients submit
+    #[command(after_help = examples::COORDINATOR)]
     Coordinator(CoordinatorFlags),
     /// Show a pool's workers, devices and runs
+    #[command(after_help = examples::STATUS)]
     Status(StatusFlags),
     /// Cancel a run on a pool
+    #[command(after_help = examples::CANCEL)]
     Cancel(CancelFlags),
     /// Have a pool's worker finish its running tests and take no more
+    #[command(after_help = examples::DRAIN)]
     Drain(DrainFlags),
     /// Return a drained worker and its quarantined devices to a pool
+    #[command(after_help = examples::RESTORE)]
     Restore(RestoreFlags),
     /// Make a certificate authority, a certificate and tokens for a pool
+    #[command(after_help = examples::CREDENTIALS)]
     Credentials(CredentialsFlags),
     /// List the devices that a worker on this host would offer
+    #[command(after_help = examples::DEVICES)]
     Devices(DevicesFlags),
+    /// Print a script that completes commands and flags in a shell
+    #[command(after_help = examples::COMPLETIONS)]
+    Completions { shell: clap_complete::Shell },
     #[command(name = chipherd_worker::keeper::SUBCOMMAND, hide = true)]
     KeepLease,
 }

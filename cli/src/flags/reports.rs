@@ -6,13 +6,12 @@ use chipherd_proto::Address;
 use clap::{Args, Subcommand};
 
 use super::access::{AccessFlags, DialFlags};
+use super::examples;
 
 #[derive(Subcommand)]
 pub enum ReportCommand {
     /// Count the tests of JUnit files from any producer, and list the failures
-    #[command(
-        after_help = "Exit 0 if none failed, 1 if one did, 4 if a file cannot be read, 5 if there are no tests."
-    )]
+    #[command(after_help = examples::SUMMARY)]
     Summary {
         /// Files, and folders of them
         #[arg(required = true)]
@@ -22,7 +21,7 @@ pub enum ReportCommand {
         json: bool,
     },
     /// Make one valid JUnit file of many
-    #[command(after_help = "Exit 0 whatever the tests' outcomes, and 4 if a file cannot be read.")]
+    #[command(after_help = examples::MERGE)]
     Merge {
         /// Files, and folders of them
         #[arg(required = true)]
@@ -32,6 +31,7 @@ pub enum ReportCommand {
         output: PathBuf,
     },
     /// Make the page of `run --html` from a saved run
+    #[command(after_help = examples::HTML)]
     Html {
         /// A file of `run --json` [default: the last run]
         run: Option<PathBuf>,

@@ -1,0 +1,150 @@
+//! What each command's `--help` ends with. Two spaces part an example from its comment.
+
+pub use super::run::EXAMPLES as RUN;
+
+pub const TOP: &str = "\
+Examples:
+  chipherd devices                            what this host has
+  chipherd run tests --junit report.xml       a suite, on this host's TPUs or GPUs
+  chipherd run --simulate 4 tests             with no accelerator, on four JAX CPU devices
+  chipherd run --coordinator pool:7070 tests  on a shared pool
+  chipherd rerun                              only what failed
+
+Each command has examples in its own --help.";
+
+pub const RERUN: &str = "\
+Examples:
+  chipherd rerun                          what failed in the last run
+  chipherd rerun -- -x --tb=long          the same, with other arguments for pytest
+  chipherd rerun junit.xml --timeout 10m  what failed in a report from CI";
+
+pub const REPLAY: &str = "\
+Examples:
+  chipherd replay test_dropout                          from the last run
+  chipherd replay tests/nn_test.py::test_mesh run.json  from a saved one";
+
+pub const REPORT: &str = "\
+Examples:
+  chipherd report summary results/           counts and failures
+  chipherd report merge -o all.xml results/  one JUnit file of many
+  chipherd report html -o run.html           a page of the last run";
+
+pub const SUMMARY: &str = "\
+Examples:
+  chipherd report summary single.xml multi.xml
+  chipherd report summary --json results/
+
+Exit 0 if none failed, 1 if one did, 4 if a file cannot be read, 5 if there are no tests.";
+
+pub const MERGE: &str = "\
+Examples:
+  chipherd report merge -o all.xml single.xml multi.xml
+
+Exit 0 whatever the tests' outcomes, and 4 if a file cannot be read.";
+
+pub const HTML: &str = "\
+Examples:
+  chipherd report html -o run.html           of the last run
+  chipherd report html -o run.html run.json  of a saved one";
+
+pub const HISTORY: &str = "\
+Examples:
+  chipherd history --limit 5                of this project's runs on this host
+  chipherd history --coordinator pool:7070  of those on a pool";
+
+pub const GATE: &str = "\
+Examples:
+  chipherd gate --coordinator pool:7070 --commit $SHA --require unit e2e --wait 6h
+  chipherd gate --coordinator pool:7070 --commit $SHA --record e2e pass
+  chipherd gate --json results/ --commit $SHA --require unit
+
+Exit 0 if all have passed, and 1 if one has failed or has no verdict.";
+
+pub const SHELL: &str = "\
+Examples:
+  chipherd shell --coordinator pool:7070 6f1c0a9e4b7d2385
+  chipherd shell --coordinator pool:7070 6f1c0a9e4b7d2385 --keep -- nvidia-smi
+
+`chipherd run --hold` prints the whole command for each hold.";
+
+pub const WORKER: &str = "\
+Examples:
+  chipherd worker --coordinator 127.0.0.1:7070 --simulate 4
+  chipherd worker --coordinator pool:7070 --tls-ca ca.pem --token-file worker-token --label zone=a";
+
+pub const COORDINATOR: &str = "\
+Examples:
+  chipherd coordinator --listen 127.0.0.1:7070
+  chipherd coordinator --listen 0.0.0.0:7070 --token-file token --worker-token-file worker-token \\
+      --tls-cert coordinator.pem --tls-key coordinator.key
+
+`chipherd credentials` makes those files.";
+
+pub const STATUS: &str = "\
+Examples:
+  chipherd status --coordinator pool:7070 --tls-ca ca.pem --token-file token";
+
+pub const CANCEL: &str = "\
+Examples:
+  chipherd cancel 12 --coordinator pool:7070
+  chipherd cancel --group pr-481 --coordinator pool:7070";
+
+pub const DRAIN: &str = "\
+Examples:
+  chipherd drain gpu-07 --coordinator pool:7070";
+
+pub const RESTORE: &str = "\
+Examples:
+  chipherd restore gpu-07 --coordinator pool:7070
+  chipherd restore gpu-07 --device 3 --coordinator pool:7070";
+
+pub const CREDENTIALS: &str = "\
+Examples:
+  chipherd credentials /etc/chipherd --host pool.example.com --host 10.0.0.5";
+
+pub const DEVICES: &str = "\
+Examples:
+  chipherd devices                           whatever is here
+  chipherd devices --accelerator gpu --json  exit 3, and the reason, if there is no GPU";
+
+pub const COMPLETIONS: &str = "\
+Examples:
+  chipherd completions bash > ~/.local/share/bash-completion/completions/chipherd
+  chipherd completions zsh > ~/.zfunc/_chipherd
+  chipherd completions fish > ~/.config/fish/completions/chipherd.fish";
+
+#[cfg(test)]
+mod tests {
+    use clap::{Command, CommandFactory};
+
+    use crate::flags::Cli;
+
+    /// The words that a shell would pass on.
+    fn examples(command: &Command) -> Vec<Vec<String>> {
+        let help = command.get_after_help().map(ToString::to_string).unwrap_or_default();
+        let help = help.replace("\\\n      ", "");
+        let lines = help.lines().filter(|line| line.starts_with("  chipherd "));
+        lines
+            .filter_map(|line| line.trim_start().split("  ").next()?.split(" > ").next())
+            .map(|line| shlex::split(line).expect("balanced quotes"))
+            .collect()
+    }
+
+    fn check(command: &Command, parents: &[String]) {
+        let path = [parents, &[command.get_name().to_owned()]].concat();
+        let examples = examples(command);
+        assert!(!examples.is_empty(), "{path:?} has no example");
+        for words in examples {
+            assert!(words.starts_with(&path), "{words:?} is not an example of {path:?}");
+            if let Err(error) = Cli::command().try_get_matches_from(&words) {
+                panic!("{words:?}: {error}");
+            }
+        }
+        command.get_subcommands().filter(|it| !it.is_hide_set()).for_each(|it| check(it, &path));
+    }
+
+    #[test]
+    fn every_command_has_examples_that_parse() {
+        check(&Cli::command(), &[]);
+    }
+}
