@@ -1,0 +1,73 @@
+name: chipherd
+description: Run a pytest suite across TPUs and GPUs, and write one JUnit report.
+
+inputs:
+  args:
+    description: Arguments for `chipherd run`. Quotes group words, and nothing is expanded.
+    default: ""
+  working-directory:
+    description: Where to run it.
+    default: .
+  install-only:
+    description: If true, only put chipherd on the PATH of later steps.
+    default: "false"
+  wheel:
+    description: Install this wheel of chipherd. A pattern must match one file.
+    default: ""
+  release:
+    description: >-
+      Install this release of the action's repository. The default is the tag by which the action is
+      used, if it is like v1.2.3. Otherwise the action's own source is built, which needs Rust.
+    default: ""
+  history:
+    description: The history file to cache, from the working directory. If empty, none is cached.
+    default: .chipherd/history.sqlite
+  history-key:
+    description: Jobs with the same key share a history.
+    default: ${{ github.job }}-${{ strategy.job-index }}
+
+# Inputs reach scripts only as variables, so that no input can be taken for code.
+runs:
+  using: composite
+  steps:
+    - name: Install chipherd
+      shell: bash
+      env:
+        WHEEL: ${{ inputs.wheel }}
+        RELEASE: ${{ inputs.release }}
+        OWN_REPOSITORY: ${{ github.action_repository }}
+        OWN_REF: ${{ github.action_ref }}
+      run: exec "$GITHUB_ACTION_PATH/scripts/action-install"
+
+    - name: Restore the history
+      id: history
+      if: inputs.install-only != 'true' && inputs.history != ''
+      uses: actions/cache/restore@v4
+      with:
+        path: ${{ inputs.working-directory }}/${{ inputs.history }}
+        key: chipherd-history-${{ inputs.history-key }}-${{ github.run_id }}-${{ github.run_attempt }}
+        restore-keys: chipherd-history-${{ inputs.history-key }}-
+
+    - name: Run the tests
+      if: inputs.install-only != 'true'
+      shell: bash
+      working-directory: ${{ inputs.working-directory }}
+      env:
+        CHIPHERD_ARGS: ${{ inputs.args }}
+      # xargs reads quotes and expands nothing. A cancelled job signals only this process, hence exec.
+      run: |
+        words=$(mktemp "$RUNNER_TEMP/chipherd.XXXXXX")
+        xargs -r printf '%s\0' <<<"$CHIPHERD_ARGS" >"$words"
+        args=()
+        while IFS= read -r -d '' word; do args+=("$word"); done <"$words"
+        exec chipherd run "${args[@]}"
+
+    # Also after a failure, unlike actions/cache: files that failed go first next time.
+    - name: Save the history
+      if: >-
+        !cancelled() && steps.history.outcome == 'success' &&
+        hashFiles(format('{0}/{1}', inputs.working-directory, inputs.history)) != ''
+      uses: actions/cache/save@v4
+      with:
+        path: ${{ inputs.working-directory }}/${{ inputs.history }}
+        key: ${{ steps.history.outputs.cache-primary-key }}
