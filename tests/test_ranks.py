@@ -34,15 +34,19 @@ def on_hosts(project, names, *args, **options):
     ("need", "hosts", "devices"), [("2, hosts=2", "ab", 4), ("2, processes=2", "a", 2)]
 )
 def test_real_collectives(project, need, hosts, devices):
+    early = "jax.devices()" * (len(hosts) > 1)
     project.write(
-        "conftest.py", "import os\nos.environ['JAX_ENABLE_X64'] = '1'\nimport jax\njax.devices()"
+        "conftest.py", f"import os\nos.environ['JAX_ENABLE_X64'] = '1'\nimport jax\n{early}"
     )
     write(
         project,
         need,
         f"""
         import jax, numpy as np
-        witness.record("imported", jax.process_count())
+        witness.record("imported", jax.distributed.is_initialized())
+        def test_one_rank_computes():
+            RANK or jax.numpy.ones(2).sum().item()
+            jax.distributed.shutdown()
         @pytest.mark.parametrize("n", [1, 10])
         def test_sum(n):
             jax.distributed.initialize()
@@ -53,11 +57,11 @@ def test_real_collectives(project, need, hosts, devices):
             witness.record("summed", n)
         """,
     )
-    run, _ = on_hosts(project, hosts, "--json=run.json", "--", "-k", "sum")
-    assert run.wait().result == (0, {"passed": 2})
+    run, _ = on_hosts(project, hosts, "--json=run.json")
+    assert run.wait().result == (0, {"passed": 3})
     assert project.values("summed") == [1, 1, 10, 10]
     assert {event.worker for event in project.events("summed")} == set(hosts)
-    assert project.values("imported").count(2) == 2
+    assert project.values("imported") == [False, True, True]
     processes = json.loads((project.root / "run.json").read_text())["variants"][0]["processes"]
     assert [len(it["ranks"]) for it in processes if it["ranks"]] == [2]
 
@@ -114,6 +118,41 @@ def test_one_bad_rank_ends_the_others_and_the_rest_go_on(plain):
     assert all(it in run.report.text("test_one_hangs") for it in ("timed out", "sim:0: passed"))
     assert len({event.pid for event in plain.events("same")}) == 2
     assert not any(is_running(event.pid) for event in plain.events("waits"))
+
+
+def test_a_teardown_error_counts_after_ranks_have_differed(plain):
+    write(
+        plain,
+        "2, processes=2",
+        """
+        @pytest.fixture(scope="session")
+        def leaky():
+            yield
+            assert RANK == 0
+        def test_a(leaky): RANK and pytest.skip("only the first")
+        """,
+    )
+    run = plain.run()
+    assert run.result == (1, {"skipped": 1, "error": 1}) and "rank 1 on" in run.output
+
+
+def test_no_rank_tries_again_alone_and_a_stop_invents_no_case(plain):
+    write(
+        plain,
+        "2, processes=2",
+        """
+        @pytest.mark.flaky(reruns=1)
+        def test_a(): assert not (RANK and witness.once("a"))
+        def test_b(): pass
+        """,
+    )
+    run = plain.run("--", "-x", "-p", "pytest_rerunfailures")
+    assert run.result == (1, {"failure": 1, "skipped": 1})
+
+
+def test_a_file_that_skips_itself_alone_is_pointed_out(plain):
+    write(plain, "2, processes=2", "pytest.skip('alone', allow_module_level=True)")
+    assert "[[rule]]" in plain.run().output
 
 
 def test_a_lost_host_costs_no_test_although_its_peer_fails_of_it(plain):

@@ -25,7 +25,7 @@ pub struct Gang {
     /// Whether the ranks have a go-ahead, and have not all answered it.
     is_under_way: bool,
     is_finishing: bool,
-    /// The first rank that did not pass, and until when the others are waited for.
+    /// The first rank that failed, or else did not pass, and until when the others are waited for.
     first_out: Option<(usize, Duration)>,
     ending: Option<Ending>,
 }
@@ -45,7 +45,7 @@ enum Ending {
     Fault(usize),
     /// Something else has ended this rank, so what the others have met says nothing of the suite.
     Blameless(usize),
-    /// They have given different answers, and may be out of step.
+    /// Some have failed where others have not, and may be out of step.
     Dismissed,
 }
 
@@ -54,6 +54,7 @@ pub enum Step {
     /// Take this as the news of one process.
     Hear(News),
     Order(Order),
+    Finish,
     Abort,
 }
 
@@ -97,21 +98,18 @@ impl Gang {
             | News::Attempted { .. }
             | News::ShardDone => {
                 own.answers.push_back(news);
-                let patience = own.report().and_then(|report| match report.outcome {
-                    Outcome::Passed | Outcome::XPassed => None,
-                    Outcome::Failed | Outcome::Error => Some(AFTER_A_FAILURE),
-                    Outcome::Skipped | Outcome::XFailed => Some(AFTER_A_SKIP),
-                });
-                if let Some(until) = patience.map(|it| now + it)
-                    && self.first_out.is_none_or(|(_, earlier)| until < earlier)
-                {
-                    self.first_out = Some((rank, until));
+                if let Some(outcome) = own.report().map(|it| it.outcome) {
+                    self.note_outcome(now, rank, outcome);
                 }
                 let mut steps = Vec::new();
                 while self.ending.is_none() && self.ranks.iter().all(|it| !it.answers.is_empty()) {
                     self.join_answers(&mut steps);
                 }
                 steps
+            }
+            News::Fault(mut detail) => {
+                detail.text.insert_str(0, &story::heading(rank, own, ""));
+                vec![Step::Hear(News::Fault(detail))]
             }
             news => vec![Step::Hear(news)],
         }
@@ -135,6 +133,20 @@ impl Gang {
         due.inspect(|(rank, _)| self.ending = Some(Ending::Fault(*rank))).is_some()
     }
 
+    fn note_outcome(&mut self, now: Duration, rank: usize, outcome: Outcome) {
+        let until = now
+            + match outcome {
+                Outcome::Passed | Outcome::XPassed => return,
+                Outcome::Failed | Outcome::Error => AFTER_A_FAILURE,
+                Outcome::Skipped | Outcome::XFailed => AFTER_A_SKIP,
+            };
+        let (first, deadline) = self.first_out.get_or_insert((rank, until));
+        *deadline = until.min(*deadline);
+        if outcome.is_bad() && self.ranks[*first].report().is_none_or(|it| !it.outcome.is_bad()) {
+            *first = rank;
+        }
+    }
+
     fn join_answers(&mut self, steps: &mut Vec<Step>) {
         let kinds = || self.ranks.iter().map(|it| it.answers.front().map(discriminant));
         if kinds().any(|kind| Some(kind) != kinds().next()) {
@@ -154,11 +166,13 @@ impl Gang {
                 Some(News::Collected(collection))
             }
             Some(News::Attempted { attempt, .. }) => {
+                let report = story::of_test(&self.ranks, first);
                 if !story::are_in_step(&self.ranks) {
-                    self.ending = Some(Ending::Dismissed);
-                    steps.push(Step::Abort);
+                    // Without a failure, what goes wrong in their teardown must still be heard.
+                    self.ending = report.outcome.is_bad().then_some(Ending::Dismissed);
+                    steps.push(if report.outcome.is_bad() { Step::Abort } else { Step::Finish });
                 }
-                Some(News::Attempted { attempt, report: story::of_test(&self.ranks, first) })
+                Some(News::Attempted { attempt, report })
             }
             answer => answer,
         };
@@ -226,5 +240,28 @@ impl Rank {
 
     fn has_crashed(&self) -> bool {
         self.end.as_ref().is_some_and(|end| end.fault.is_some() && !end.is_blameless)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use chipherd_model::AttemptId;
+
+    use super::*;
+
+    #[test]
+    fn a_failure_is_the_result_however_long_after_a_skip() {
+        for seconds in [0, 57, 59] {
+            let mut gang = Gang::new(["a", "b"].map(String::from).into_iter(), String::new());
+            let said = |outcome| News::Attempted {
+                attempt: AttemptId(0),
+                report: Report::instant(outcome, Detail::default()),
+            };
+            gang.hear(Duration::ZERO, 0, said(Outcome::Skipped));
+            let steps = gang.hear(Duration::from_secs(seconds), 1, said(Outcome::Failed));
+            assert!(
+                matches!(steps.last(), Some(Step::Hear(News::Attempted { report, .. })) if report.outcome == Outcome::Failed)
+            );
+        }
     }
 }

@@ -29,11 +29,17 @@ pub fn of_test(ranks: &[Rank], first: usize) -> Report {
         }
         _ => {
             let mut report = Report::instant(Outcome::Error, tell(ranks, first));
-            report.prefix(&format!("other ranks went on after rank {first} had left the test: "));
+            report.prefix(&format!(
+                "other ranks went on, although rank {first} skipped or failed as expected: "
+            ));
             report
         }
     };
     Report { duration: duration.unwrap_or_default(), wants_more_devices: false, ..report }
+}
+
+pub fn heading(number: usize, rank: &Rank, more: &str) -> String {
+    format!("--- rank {number} on {}{more} ---\n", rank.place)
 }
 
 /// The first rank's message, and every rank's texts.
@@ -51,11 +57,7 @@ pub fn tell(ranks: &[Rank], first: usize) -> Detail {
                 }
                 text => text::clip(text, room),
             };
-            Some(format!(
-                "--- rank {number} on {}: {word} ---\n{}",
-                rank.place,
-                text.trim_matches('\n')
-            ))
+            Some(heading(number, rank, &format!(": {word}")) + text.trim_matches('\n'))
         });
         // The rank that matters comes first, and survives the cut.
         let mut sections: Vec<_> = sections.collect();
@@ -74,7 +76,7 @@ pub fn tell(ranks: &[Rank], first: usize) -> Detail {
 impl Rank {
     fn last_words(&self) -> (&'static str, Detail) {
         match (self.report(), self.end.as_ref().and_then(|end| end.fault.as_deref())) {
-            (_, Some(fault)) if self.has_crashed() => ("died", fault.clone()),
+            (_, Some(fault)) if self.has_crashed() => ("error", fault.clone()),
             (Some(report), _) => {
                 (report.outcome.name(), report.detail.as_deref().cloned().unwrap_or_default())
             }
@@ -101,9 +103,7 @@ pub fn of_import(ranks: &mut [Rank]) -> (Findings, Collection) {
             if problems.iter().all(|known| key(known) != key(problem)) {
                 let mut problem = problem.clone();
                 if let Some(detail) = &mut problem.report.detail {
-                    detail
-                        .text
-                        .insert_str(0, &format!("--- rank {number} on {} ---\n", rank.place));
+                    detail.text.insert_str(0, &heading(number, rank, ""));
                 }
                 problems.push(problem);
             }

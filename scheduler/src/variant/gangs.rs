@@ -119,6 +119,7 @@ impl Variant {
             match step {
                 Step::Hear(news) => self.hear(cx, worker, id, news),
                 Step::Order(order) => self.order(cx, id, order),
+                Step::Finish => self.seal_fate(cx, id, Fate::ToldToFinish),
                 Step::Abort => self.seal_fate(cx, id, Fate::ToldToAbort),
             }
         }

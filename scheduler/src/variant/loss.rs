@@ -239,7 +239,14 @@ impl Variant {
         let Some(stop) = &self.stop else { return report };
         let detail = report.detail.get_or_insert_default();
         let message = format!("stopped while it was running: {}", stop.reason());
-        detail.text = detail.text.replacen(&detail.message, &message, 1);
+        detail.text = match detail
+            .text
+            .strip_prefix(&detail.message)
+            .filter(|_| !detail.message.is_empty())
+        {
+            Some(rest) => format!("{message}{rest}"),
+            None => format!("{message}\n\n{}", detail.text).trim_end().to_owned(),
+        };
         detail.message = message;
         if stop.cause == StopCause::Exit(0) {
             report.outcome = Outcome::Skipped;

@@ -14,7 +14,7 @@ from . import internals, jax_state
 from .channel import Channel, Message
 from .files import Files, TestFile, enclosing_file, source
 from .import_context import ImportContext
-from .needs import BadMarker, Needs, affinity_of, skip_reason
+from .needs import BadMarker, Needs, affinity_of, names_gang, skip_reason
 from .options import RunOptions
 from .outcome import collection_report, error_report
 from .particulars import raised_at
@@ -39,7 +39,7 @@ class Collection:
         # Stepwise hides the tests before its place, and with them their needs.
         self._suspects_all = mode == "whole" or options.is_stepwise
         self._slow_hooks = 0
-        self._is_starting = True
+        self._is_starting, self._is_rank = True, "CHIPHERD_RANK" in os.environ
         self._spoiled = set(json.loads(Path(channel.folder, "spoiled").read_bytes()))
         self._jax_started_before_files = False
 
@@ -211,6 +211,12 @@ class Collection:
             tests.append({"id": test_id} | {key: it for key, it in details.items() if it})
             runnable.append(item)
             seen[test_id] += 1
+        if problems and not tests and not self._is_rank and names_gang(source(file.node.path)):
+            self._channel.send(
+                "notice",
+                f"{file.key} has tests for several ranks, which are not found if it skips or fails"
+                " when it is imported alone; give it a [[rule]] with `hosts` or `processes`",
+            )
         self._send_chunks("tests", tests)
         self._send_chunks("problems", problems)
         return runnable

@@ -2,6 +2,7 @@
 
 import operator
 import re
+from collections.abc import Mapping
 from typing import Any
 
 import pytest
@@ -14,9 +15,10 @@ MARKERS = (
     f"{_SIGNATURE}: the test needs n devices with that memory, on each of so many hosts",
 )
 
+_OF_GANG = rb"[^()]*\b(?:hosts|processes)\s*=(?!\s*1\b)"
 _BUILT_IN = {
     "multiaccelerator": rb"multiaccelerator",
-    "accelerators": rb"\baccelerators\s*\((?!\s*[01]\s*\))",
+    "accelerators": rb"\baccelerators\s*\((?!\s*[01]\s*\)|%s)" % _OF_GANG,
 }
 _SIZE = re.compile(r"\s*(\d+(?:\.\d+)?)\s*([MGT])(i?)B?\s*", re.IGNORECASE)
 _MAX_COUNT = 2**31
@@ -36,7 +38,9 @@ class Needs:
         } | {
             name: rb"\b%s\b" % re.escape(name.encode())
             for name, it in own.items()
-            if it["need"] and it["need"]["devices"] not in (0, 1) and not it["skip"]
+            if it["need"]
+            and it["need"]["devices"] not in (0, 1)
+            and not (it["skip"] or _is_gang(it["need"]))
         }
 
     def descriptions(self) -> list[str]:
@@ -60,6 +64,7 @@ class Needs:
         return any(
             mark.name in self._larger
             and not (mark.name == "accelerators" and mark.args[:1] in [(0,), (1,)])
+            and not _is_gang(mark.kwargs)
             for mark in marks
         )
 
@@ -83,6 +88,14 @@ class Needs:
         except (TypeError, ValueError) as error:
             cause = str(error).replace("_accelerators()", "it")
             raise BadMarker(f"bad marker {_SIGNATURE}: {cause}") from None
+
+
+def _is_gang(need: Mapping[str, Any]) -> bool:
+    return any(need.get(name, 1) != 1 for name in ("hosts", "processes"))
+
+
+def names_gang(source: bytes) -> bool:
+    return re.search(rb"\baccelerators\s*\(" + _OF_GANG, source) is not None
 
 
 def names_group(source: bytes) -> bool:

@@ -4,6 +4,7 @@ That is done as soon as JAX has been imported: by then a conftest has set the va
 reads on import, and nothing can have started a backend.
 """
 
+import contextlib
 import importlib
 import importlib.util
 import os
@@ -17,6 +18,16 @@ import pytest
 
 #: The worker ends a start that takes too long, and says where it hung.
 _PATIENCE_SECONDS = 24 * 3600
+#: They would have one rank try a test again by itself.
+_RETRYING_PLUGINS = ("pytest_rerunfailures", "flaky")
+
+
+def start_backend() -> None:
+    """The ranks wait for each other in this, so it must not be left to whichever needs it first."""
+    if jax := sys.modules.get("jax"):
+        # A test that needs it meets the same error, and reports it.
+        with contextlib.suppress(Exception):
+            jax.devices()
 
 
 class Rank:
@@ -59,11 +70,16 @@ class Rank:
         if not self._has_joined:
             jax.distributed.initialize(**self._arguments)
             self._has_joined = True
-            # Code for several hosts calls it too, and a second call is an error.
-            jax.distributed.initialize = lambda *_, **__: None
+            # Code for several hosts calls these too. A second start is an error, and after a
+            # shutdown later tests would run alone.
+            jax.distributed.initialize = jax.distributed.shutdown = lambda *_, **__: None
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
-    def pytest_collection(self) -> Iterator[None]:
+    def pytest_collection(self, session: pytest.Session) -> Iterator[None]:
+        plugins = session.config.pluginmanager
+        for hook in plugins.hook.pytest_runtest_protocol.get_hookimpls():
+            if hook.function.__module__.partition(".")[0] in _RETRYING_PLUGINS:
+                plugins.unregister(hook.plugin)
         if importlib.util.find_spec("jax"):
             self._join(importlib.import_module("jax"))
         if self in sys.meta_path:

@@ -4,7 +4,7 @@ import traceback
 
 import pytest
 
-from . import heap, internals, jax_state
+from . import heap, internals, jax_state, ranks
 from .channel import Channel, Message
 from .collection import Collection
 from .compile_cache import CompileCache
@@ -92,6 +92,8 @@ class Runner:
         if not self._collection.whole_because:
             self._session.items = file.items
         self._tear_down_for(items[0])
+        if self._launch.is_rank:
+            ranks.start_backend()
         for item, nextitem in zip(items, [*items[1:], after], strict=True):
             if not self._channel.take_ticket():
                 # The last test was torn down for a successor that has since been recalled.
