@@ -18,6 +18,14 @@ impl Address {
         &self.host
     }
 
+    pub fn port(&self) -> u16 {
+        self.port
+    }
+
+    pub fn with_port(self, port: u16) -> Self {
+        Self { port, ..self }
+    }
+
     /// Names are not looked up: what they resolve to could change after the check.
     pub fn is_loopback(&self) -> bool {
         match self.host.parse::<IpAddr>() {
