@@ -1,6 +1,7 @@
 use std::fmt::Display;
 use std::io::Write;
 
+use chipherd_client::launch::LaunchError;
 use chipherd_model::Verdict;
 
 /// An error that ends a command, and the exit code that it gets.
@@ -28,6 +29,15 @@ impl Failure {
         // Not `eprintln!`, which panics if standard error is closed.
         let _ = writeln!(std::io::stderr(), "error: {}", chipherd_report::printable(&self.message));
         self.verdict
+    }
+}
+
+impl From<LaunchError> for Failure {
+    fn from(error: LaunchError) -> Self {
+        match error {
+            LaunchError::Usage(_) | LaunchError::NoAddress(_) => Self::usage(error),
+            _ => Self::broken(error),
+        }
     }
 }
 

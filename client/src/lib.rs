@@ -1,4 +1,5 @@
-//! Turns what a user asked for into a spec, submits it, and follows the run.
+//! Turns what a user asked for into a spec, submits it, and follows the run. It can also have a
+//! cluster start the workers.
 
 mod artifacts;
 pub mod commit;
@@ -6,6 +7,7 @@ pub mod config;
 mod forward;
 mod gate;
 mod guess;
+pub mod launch;
 mod pool;
 mod request;
 pub mod secrets;

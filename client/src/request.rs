@@ -15,6 +15,8 @@ pub struct Request {
     pub pytest: PytestSpec,
     pub paths: Vec<String>,
     pub env: Vec<EnvRule>,
+    /// In a container of the spec's, or in a pod.
+    pub is_in_image: bool,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -45,7 +47,7 @@ impl Request {
         let is_kept_back = |name: &str| {
             let is_asked_for = self.env.contains(&EnvRule::Forward(name.into()));
             secrets.iter().any(|it| it == name)
-                || (name == "PYTHONPATH" && self.pytest.container.is_some() && !is_asked_for)
+                || (name == "PYTHONPATH" && self.is_in_image && !is_asked_for)
         };
         let own = std::env::vars_os().filter(|(name, _)| !name.to_str().is_some_and(is_kept_back));
         let rules: Vec<_> =

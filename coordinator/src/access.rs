@@ -1,5 +1,6 @@
 //! Who may call what.
 
+use axum::http::{HeaderMap, StatusCode};
 use chipherd_proto::{AUTHORIZATION, Token};
 use tonic::service::Interceptor;
 use tonic::transport::Identity;
@@ -30,7 +31,13 @@ impl Access {
 }
 
 impl Guard {
-    pub fn check(&self, header: Option<&[u8]>) -> Result<(), Status> {
+    /// For plain HTTP.
+    pub fn check_request(&self, headers: &HeaderMap) -> Result<(), (StatusCode, String)> {
+        self.check(headers.get(AUTHORIZATION).map(|it| it.as_bytes()))
+            .map_err(|refusal| (StatusCode::UNAUTHORIZED, refusal.message().to_owned()))
+    }
+
+    fn check(&self, header: Option<&[u8]>) -> Result<(), Status> {
         let Self(Access { token: Some(token), worker_token, .. }, role) = self else {
             return Ok(());
         };

@@ -11,6 +11,7 @@ mod hub;
 mod journal;
 mod log;
 mod metrics;
+mod program;
 mod services;
 mod sqlite;
 mod store;
@@ -19,6 +20,7 @@ use std::io;
 use std::path::Path;
 use std::time::Duration;
 
+use axum::routing::get;
 use chipherd_proto::v1::blobs_server::BlobsServer;
 use chipherd_proto::v1::gates_server::GatesServer;
 use chipherd_proto::v1::pool_server::PoolServer;
@@ -44,6 +46,7 @@ use crate::history::HistoryStore;
 pub use crate::history::standouts;
 use crate::hub::{Hub, INBOX_SIZE, Shared};
 use crate::journal::{Journal, JournalError};
+use crate::program::Program;
 use crate::services::{GateService, Service, ShellService, Switchboard};
 use crate::store::{Store, StoreError};
 
@@ -214,8 +217,11 @@ impl Coordinator {
             routes =
                 routes.add_service(GatesServer::with_interceptor(GateService(gates), client()));
         }
+        let (program, guard) = (Program::default(), worker());
+        let program = get(move |headers| program.clone().serve(guard.clone(), headers));
         let (service, guard) = (service(), worker());
         let metrics = move |headers| metrics::serve(service.clone(), guard.clone(), headers);
-        routes.into_axum_router().route("/metrics", axum::routing::get(metrics)).into()
+        let router = routes.into_axum_router().route("/metrics", get(metrics));
+        if self.life == Life::OneRun { router.route("/program", program) } else { router }.into()
     }
 }

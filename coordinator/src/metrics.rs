@@ -3,7 +3,6 @@
 use axum::http::{HeaderMap, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use chipherd_model::{Outcome, PoolStatus};
-use chipherd_proto::AUTHORIZATION;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
@@ -84,8 +83,8 @@ impl Metrics {
 }
 
 pub async fn serve(service: Service, guard: Guard, headers: HeaderMap) -> Response {
-    if let Err(refusal) = guard.check(headers.get(AUTHORIZATION).map(|it| it.as_bytes())) {
-        return (StatusCode::UNAUTHORIZED, refusal.message().to_owned()).into_response();
+    if let Err(refusal) = guard.check_request(&headers) {
+        return refusal.into_response();
     }
     match service.ask(Input::Status).await {
         Ok(status) => {

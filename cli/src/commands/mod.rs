@@ -2,6 +2,7 @@ pub mod coordinator;
 pub mod credentials;
 pub mod devices;
 pub mod gate;
+mod launched;
 pub mod operate;
 mod own_daemons;
 pub mod report;

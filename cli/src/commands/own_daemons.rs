@@ -49,7 +49,7 @@ pub async fn start(
 ) -> Result<(Dialer, Option<Coordinator>), Failure> {
     let hosts = &plan.flags().hosts;
     let discover = || Hardware::discover(&plan.device_options()).map_err(Failure::broken);
-    let hardware = (!hosts.no_local_worker).then(discover).transpose()?;
+    let hardware = hosts.has_local_worker().then(discover).transpose()?;
     let coordinator =
         Coordinator::start(state_dir, Life::OneRun, Limits::default()).map_err(Failure::broken)?;
     let dialer = coordinator.serve_privately();

@@ -1,11 +1,12 @@
 use std::path::Path;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use chipherd_client::{Artifacts, Control, Submission};
 use chipherd_model::{Event, RunEvent, Stop, StopCause, VariantEvent, VariantId, Verdict};
 use chipherd_report::{Commands, Files, Outputs, Standing, Terminal};
 use tokio::sync::{mpsc, oneshot};
 
+use super::launched::{self, Launched};
 use super::own_daemons::{self, ShellSocket};
 use crate::failure::{Failure, on_this_host};
 use crate::plan::{self, Plan};
@@ -31,10 +32,10 @@ pub async fn execute(plan: Plan) -> Result<Verdict, Failure> {
     }
     let pool =
         hosts.coordinator.as_ref().map(|it| flags.access.dialer(&flags.dial, it)).transpose()?;
-    let access =
-        hosts.listen.as_ref().map(|it| flags.access.access(&flags.serve, it)).transpose()?;
+    let listen = hosts.listen.as_ref().filter(|_| hosts.launch.launch.is_none());
+    let access = listen.map(|it| flags.access.access(&flags.serve, it)).transpose()?;
     let subject = plan.subject()?;
-    let spec = plan.spec(subject.as_ref())?;
+    let mut spec = plan.spec(subject.as_ref())?;
     let state_dir = StateDir::open(flags.state_dir.as_deref())?;
     let socket = ShellSocket::if_needed(&plan)?;
     let mut outputs = open_outputs(&plan, state_dir.path(), socket.as_ref())?;
@@ -45,10 +46,16 @@ pub async fn execute(plan: Plan) -> Result<Verdict, Failure> {
     {
         tracing::info!("a gate will not count this run: it {}", chipherd_report::printable(why));
     }
+    let engine = plan.engine(state_dir.path())?;
+    spec.launched_workers = engine.as_ref().map_or(0, |it| it.workers());
 
     let (dialer, own_coordinator) = match pool {
         Some(dialer) => (dialer, None),
         None => own_daemons::start(&plan, access, state_dir.path(), socket.as_ref()).await?,
+    };
+    let invitation = match engine.as_deref().zip(own_coordinator.as_ref()) {
+        Some((engine, coordinator)) => Some(launched::invite(&plan, engine, coordinator).await?),
+        None => None,
     };
     let mut signals = StopSignals::listen()?;
     let tree = plan.tree(&spec, state_dir.path());
@@ -66,11 +73,14 @@ pub async fn execute(plan: Plan) -> Result<Verdict, Failure> {
     if hosts.coordinator.is_some() {
         tracing::info!("submitted as run {run}");
     }
+    let mut launched =
+        engine.zip(invitation).map(|(it, to)| Launched::begin(it, to)).transpose()?;
     let (sender, feed) = mpsc::channel(1);
     let interrupt = tokio::spawn(cancel_on_signal(signals, control.clone(), sender.clone()));
     tokio::spawn(relay(submission, sender));
     let mut artifacts = Artifacts::default();
-    present(feed, &plan, &mut outputs, &mut artifacts, &control).await;
+    present(feed, &plan, &mut outputs, &mut artifacts, launched.as_mut(), &control).await;
+    let removal = launched.map(|it| tokio::spawn(it.end()));
     let (verdict, show_summary) = outputs.finish(run, subject.as_ref());
     let conclude = async {
         let errors = match &tree {
@@ -86,6 +96,11 @@ pub async fn execute(plan: Plan) -> Result<Verdict, Failure> {
             let _ = tokio::time::timeout(HISTORY_PATIENCE, coordinator.settle()).await;
         }
         let _ = shown.await;
+        if let Some(removal) = removal
+            && let Ok(Some(warning)) = removal.await
+        {
+            tracing::warn!("{}", chipherd_report::printable(&warning));
+        }
         if errors.is_empty() { Ok(verdict) } else { Err(Failure::broken(errors.join("\n"))) }
     };
     tokio::select! {
@@ -162,16 +177,23 @@ async fn present(
     plan: &Plan,
     outputs: &mut Outputs,
     artifacts: &mut Artifacts,
+    mut launched: Option<&mut Launched>,
     control: &Control,
 ) {
+    let start = Instant::now();
     while !outputs.state().ended {
-        let events = match tokio::time::timeout(REFRESH_INTERVAL, feed.recv()).await {
+        if let Some(launched) = launched.as_mut().filter(|_| !outputs.state().variants.is_empty()) {
+            let at = start.elapsed().max(outputs.state().elapsed);
+            launched.news(at, control).iter().for_each(|event| outputs.handle(event));
+        }
+        let mut events = match tokio::time::timeout(REFRESH_INTERVAL, feed.recv()).await {
             Ok(Some(Ok(events))) => events,
             Ok(Some(Err(stop))) => outputs.state().closing_events(&stop),
             Ok(None) => return,
             Err(_) => Vec::new(),
         };
-        for event in &events {
+        for event in &mut events {
+            launched.iter().for_each(|it| it.annotate(event));
             if event.what == RunEvent::Ended {
                 add_tests_not_found(plan, outputs, event.at);
             }

@@ -9,12 +9,16 @@ use chipherd_proto::Address;
 use clap::builder::NonEmptyStringValueParser;
 use clap::{Args, ValueEnum};
 
+use super::launch::{Cluster, LaunchFlags};
 use super::values::{duration, glob, label};
 use crate::failure::Failure;
 
 /// These describe this host's devices, and mean nothing to a run that does not use them.
 const LOCAL_ONLY: [&str; 5] =
     ["simulate", "per_device", "share_busy_gpus", "sysroot", "nvml_library"];
+const USUAL_WAIT: Duration = Duration::from_secs(60);
+/// A cluster's queue takes longer than a worker's start.
+const WAIT_FOR_CLUSTER: Duration = Duration::from_secs(30 * 60);
 
 #[derive(Args)]
 #[command(next_help_heading = "Several hosts")]
@@ -27,13 +31,14 @@ pub struct HostFlags {
     pub listen: Option<Address>,
     /// Run no tests on this host
     #[arg(long, requires = "listen", conflicts_with_all = LOCAL_ONLY)]
-    pub no_local_worker: bool,
+    no_local_worker: bool,
     /// Start when this many workers have joined, this host's own included
     #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u32).range(1..))]
     pub min_workers: u32,
     /// How long to wait for the coordinator, for workers, and for a lost one to be replaced
-    #[arg(long, value_name = "DURATION", default_value = "60s", value_parser = duration)]
-    pub worker_wait: Duration,
+    /// [default: 60s, or 30m with --launch]
+    #[arg(long, value_name = "DURATION", value_parser = duration)]
+    worker_wait: Option<Duration>,
     /// Use only workers that have this label
     #[arg(long = "label", value_name = "KEY=VALUE", value_parser = label)]
     pub labels: Vec<(String, String)>,
@@ -44,7 +49,7 @@ pub struct HostFlags {
     /// Cancel this project's older run of the same name, such as a pull request's
     #[arg(long, value_name = "NAME", value_parser = NonEmptyStringValueParser::new())]
     pub group: Option<String>,
-    /// How workers get the suite [default: send with --coordinator, else in-place]
+    /// How workers get the suite [default: send to a pool or to Kubernetes, else in-place]
     #[arg(long, value_name = "HOW")]
     tree: Option<Tree>,
     /// Also send these files, although git ignores them
@@ -56,6 +61,8 @@ pub struct HostFlags {
     /// Bring back the files that tests write there
     #[arg(long, value_name = "GLOB", value_parser = glob)]
     pub artifacts: Vec<String>,
+    #[command(flatten)]
+    pub launch: LaunchFlags,
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -68,10 +75,10 @@ enum Tree {
 
 impl HostFlags {
     pub fn check(&self) -> Result<(), Failure> {
-        let is_alone = self.listen.is_none() && self.coordinator.is_none();
+        self.launch.check()?;
         let wants_others =
             [("--min-workers", self.min_workers > 1), ("--label", !self.labels.is_empty())];
-        match wants_others.iter().find(|(_, is_given)| *is_given && is_alone) {
+        match wants_others.iter().find(|(_, is_given)| *is_given && self.is_alone()) {
             Some((flag, _)) => Err(Failure::usage(format!(
                 "{flag} needs --listen or --coordinator: no other worker can join"
             ))),
@@ -79,10 +86,28 @@ impl HostFlags {
         }
     }
 
+    fn is_alone(&self) -> bool {
+        self.listen.is_none() && self.coordinator.is_none() && self.launch.launch.is_none()
+    }
+
+    pub fn has_local_worker(&self) -> bool {
+        !self.no_local_worker && self.launch.launch.is_none()
+    }
+
+    /// The run's image is then the pods', and workers start no containers.
+    pub fn has_pods(&self) -> bool {
+        self.launch.launch == Some(Cluster::Kubernetes)
+    }
+
+    pub fn worker_wait(&self) -> Duration {
+        self.worker_wait.unwrap_or(self.launch.launch.map_or(USUAL_WAIT, |_| WAIT_FOR_CLUSTER))
+    }
+
     pub fn tree(&self, state_dir: &Path) -> Option<TreeRequest> {
-        let is_sent = self.tree.map_or(self.coordinator.is_some(), |how| how == Tree::Send);
+        let is_far = self.coordinator.is_some() || self.has_pods();
+        let is_sent = self.tree.map_or(is_far, |how| how == Tree::Send);
         let has_globs = !self.send.is_empty() || !self.artifacts.is_empty();
-        if !is_sent && has_globs && (self.listen.is_some() || self.coordinator.is_some()) {
+        if !is_sent && has_globs && !self.is_alone() {
             tracing::warn!("--send and --artifacts do nothing without --tree send");
         }
         is_sent.then(|| TreeRequest {

@@ -5,6 +5,7 @@ mod devices;
 mod faults;
 mod gate;
 mod hosts;
+mod launch;
 mod pipeline;
 mod pool;
 mod reports;
@@ -17,6 +18,7 @@ use clap::{Arg, ArgMatches, Args, CommandFactory, FromArgMatches, Parser, Subcom
 
 use self::devices::DeviceFlags;
 pub use self::gate::GateFlags;
+pub use self::launch::{Cluster, advertised};
 pub use self::pool::*;
 pub use self::reports::{HistoryFlags, ReportCommand};
 pub use self::run::RunFlags;

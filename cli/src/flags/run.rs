@@ -19,6 +19,8 @@ Examples:
   chipherd run --simulate 4 tests -- -x -k a  on four CPU devices, with arguments for pytest
   chipherd run --profile cuda --only x64=1    some variants of a profile in chipherd.toml
   chipherd run --coordinator pool:7070 tests  on a shared pool, which is sent the working tree
+  chipherd run --launch slurm --workers 4 --gres gpu:8 tests
+                                              on workers that a cluster starts for this run
   chipherd run --listen 127.0.0.1:7070 --min-workers 3 tests
                                               here, and on two `chipherd worker`s that join
 

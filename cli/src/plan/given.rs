@@ -9,7 +9,7 @@ use clap::parser::ValueSource;
 use super::keys::{Keys, PATHS, PYTEST_ARGS, Setting, name_of};
 
 /// They say nothing about how one test is run.
-const NOT_REPEATED: [&str; 23] = [
+const NOT_REPEATED: [&str; 25] = [
     PATHS,
     PYTEST_ARGS,
     "only",
@@ -30,6 +30,8 @@ const NOT_REPEATED: [&str; 23] = [
     "hold",
     "hold-time",
     "worker-wait",
+    "workers",
+    "worker-time",
     "per-device",
     "isolate",
     "dry-run",

@@ -12,8 +12,8 @@ pub const PYTEST_ARGS: &str = "pytest-args";
 
 /// They choose from the file, and so cannot be in it.
 const NOT_KEYS: [&str; 5] = ["help", "profile", "only", "dry-run", "no-config"];
-const TABLES: [&str; 3] = ["env", "label", "set"];
-const WORDS: [&str; 3] = [PYTEST_ARGS, "container-args", "install-args"];
+const TABLES: [&str; 5] = ["env", "label", "set", "resource", "node-selector"];
+const WORDS: [&str; 4] = [PYTEST_ARGS, "container-args", "install-args", "launch-args"];
 const FILLED_ON_WORKER: [&str; 13] = [
     PATHS,
     PYTEST_ARGS,
@@ -30,7 +30,7 @@ const FILLED_ON_WORKER: [&str; 13] = [
     "cache-key",
 ];
 /// A run has one coordinator, one local worker and one tree.
-pub const OF_WHOLE_RUN: [&str; 25] = [
+pub const OF_WHOLE_RUN: [&str; 35] = [
     "state-dir",
     "json",
     "key",
@@ -56,6 +56,16 @@ pub const OF_WHOLE_RUN: [&str; 25] = [
     "html",
     "junit-max-size",
     "junit-split",
+    "launch",
+    "workers",
+    "worker-time",
+    "advertise",
+    "launch-args",
+    "partition",
+    "gres",
+    "resource",
+    "node-selector",
+    "pod-template",
 ];
 
 /// One key with its values, and the line of the file that each is from.

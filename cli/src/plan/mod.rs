@@ -2,6 +2,7 @@
 //! parser reads as it reads the user's.
 
 mod again;
+mod cluster;
 mod given;
 mod invocation;
 mod keys;

@@ -18,9 +18,7 @@ use crate::flags::RunFlags;
 
 impl Plan {
     pub fn spec(&self, subject: Option<&Subject>) -> Result<RunSpec, Failure> {
-        let flags = self.flags();
-        let secrets: Vec<_> =
-            self.variants.iter().flat_map(|it| it.flags.setup.secrets.clone()).collect();
+        let (flags, secrets) = (self.flags(), self.secrets());
         let variants = self.variants.iter().map(|it| self.request(it).into_spec(&secrets));
         let Waits { min_workers, worker_wait, run_timeout } = waits(flags);
         self.warn_of_idle_rules();
@@ -37,8 +35,13 @@ impl Plan {
         })
     }
 
+    pub(super) fn secrets(&self) -> Vec<String> {
+        self.variants.iter().flat_map(|it| it.flags.setup.secrets.clone()).collect()
+    }
+
     fn request(&self, Variant { flags, from_file, wanted, .. }: &Variant) -> Request {
-        let container = flags.image.container();
+        let container = flags.image.container().filter(|_| !flags.hosts.has_pods());
+        let is_in_image = container.is_some() || flags.hosts.has_pods();
         let pytest = PytestSpec {
             python: flags.python.clone(),
             args: flags.pytest_args.clone(),
@@ -67,8 +70,13 @@ impl Plan {
             waits: Some(waits(flags)).filter(|own| *own != waits(self.flags())),
             ..VariantSpec::default()
         };
-        let mut request =
-            Request { variant, pytest, paths: flags.paths.clone(), env: flags.env.clone() };
+        let mut request = Request {
+            variant,
+            pytest,
+            paths: flags.paths.clone(),
+            env: flags.env.clone(),
+            is_in_image,
+        };
         if let Some(Wanted { need: Some(need), is_interleaved, .. }) = wanted {
             as_replay(&mut request, *need, *is_interleaved);
         }
@@ -148,7 +156,7 @@ fn as_replay(Request { variant, pytest, .. }: &mut Request, need: Need, is_inter
 fn waits(flags: &RunFlags) -> Waits {
     Waits {
         min_workers: flags.hosts.min_workers,
-        worker_wait: flags.hosts.worker_wait,
+        worker_wait: flags.hosts.worker_wait(),
         run_timeout: flags.faults.run_timeout(),
     }
 }

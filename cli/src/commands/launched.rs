@@ -1,0 +1,109 @@
+//! A run's side of `--launch`: where and how its workers get in, and what it hears of them.
+
+use std::net::IpAddr;
+use std::time::Duration;
+
+use chipherd_client::Control;
+use chipherd_client::launch::{Engine, Invitation, Launch, News};
+use chipherd_coordinator::{Access, Coordinator, Credentials};
+use chipherd_model::{Event, RunEvent, Stop, StopCause, VariantEvent, VariantId};
+use chipherd_proto::{Address, Identity, Token};
+
+use crate::failure::{Failure, on_this_host};
+use crate::flags::advertised;
+use crate::plan::Plan;
+
+/// The removal goes on in the background after this.
+const REMOVAL_PATIENCE: Duration = Duration::from_secs(60);
+
+pub struct Launched {
+    launch: Launch,
+    pending: Vec<String>,
+}
+
+/// Has the coordinator listen, behind a token and a certificate that serve only this run.
+pub async fn invite(
+    plan: &Plan,
+    engine: &dyn Engine,
+    coordinator: &Coordinator,
+) -> Result<Invitation, Failure> {
+    let hosts = &plan.flags().hosts;
+    let is_one_host = |it: &Address| !it.host().parse().is_ok_and(|ip: IpAddr| ip.is_unspecified());
+    let public = match hosts.launch.advertise.clone() {
+        Some(address) => address,
+        None => match hosts.listen.clone().filter(is_one_host) {
+            Some(address) => address,
+            None => advertised(&engine.own_host()?).map_err(|why| {
+                Failure::usage(format!("this host's name will not do; give --advertise: {why}"))
+            })?,
+        },
+    };
+    let anywhere = if public.host().contains(':') { "::" } else { "0.0.0.0" };
+    let anywhere = advertised(anywhere).map_err(Failure::broken)?.with_port(public.port());
+
+    let made = Credentials::generate(&[public.host().into()]).map_err(Failure::broken)?;
+    let token = |text| Token::new(text).map(Some).map_err(Failure::broken);
+    // Nobody gets the main token.
+    let access = Access {
+        token: token(&made.token)?,
+        worker_token: token(&made.worker_token)?,
+        tls: Some(Identity::from_pem(made.certificate, made.key)),
+    };
+    let bound = coordinator.listen(hosts.listen.as_ref().unwrap_or(&anywhere), &access).await;
+    let port = bound.map_err(on_this_host).map_err(Failure::broken)?.port();
+    Ok(Invitation {
+        address: if public.port() == 0 { public.with_port(port) } else { public },
+        token: made.worker_token,
+        authority: made.authority,
+        flags: plan.worker_flags(),
+    })
+}
+
+impl Launched {
+    pub fn begin(engine: Box<dyn Engine>, invitation: Invitation) -> Result<Self, Failure> {
+        Ok(Self { launch: Launch::begin(engine, invitation)?, pending: Vec::new() })
+    }
+
+    /// The cluster's news as events of the run, which is stopped if it can get no worker.
+    pub fn news(&mut self, at: Duration, control: &Control) -> Vec<Event> {
+        let mut events = Vec::new();
+        for news in self.launch.news() {
+            match news {
+                News::Note(text) => {
+                    let what = RunEvent::Variant(VariantId(0), VariantEvent::Notice(text));
+                    events.push(Event { at, what });
+                }
+                News::Pending(reasons) => self.pending = reasons,
+                News::Hopeless(why) => {
+                    let (control, stop) = (control.clone(), Stop::new(StopCause::Broken, why));
+                    tokio::spawn(async move { control.cancel(stop).await });
+                }
+            }
+        }
+        events
+    }
+
+    /// The scheduler does not know why workers have not come, so that is added to its words.
+    pub fn annotate(&self, event: &mut Event) {
+        match &mut event.what {
+            RunEvent::Variant(_, VariantEvent::WorkerJoined(..) | VariantEvent::WorkerLeft(_)) => {
+                self.launch.nudge();
+            }
+            RunEvent::Variant(_, VariantEvent::Stopped(stop))
+                if stop.cause == StopCause::Broken =>
+            {
+                stop.message.extend(self.pending.iter().take(5).map(|why| format!("\n{why}")));
+            }
+            _ => {}
+        }
+    }
+
+    /// Returns what to tell the user if something may be left on the cluster.
+    pub async fn end(self) -> Option<String> {
+        let ended = tokio::time::timeout(REMOVAL_PATIENCE, self.launch.end()).await;
+        let why = ended.unwrap_or(Err("it is still going on".into())).err()?;
+        Some(format!(
+            "cannot confirm that the workers are removed, and they may stay a while: {why}"
+        ))
+    }
+}

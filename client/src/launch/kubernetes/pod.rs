@@ -1,0 +1,166 @@
+//! The workers' pod: the user's template, the flags over it, and then what makes it a worker.
+
+use chipherd_model::Pull;
+use serde_json::{Map, Value, json};
+
+use super::Options;
+use super::manifests::{self, AUTHORITY_KEY, LABEL, TOKEN_KEY};
+use crate::launch::{Invitation, LEAVE_AFTER};
+
+pub const CONTAINER: &str = "chipherd";
+const FOLDER: &str = "/chipherd";
+const SHARED_MEMORY: &str = "/dev/shm";
+/// A worker that is told to stop takes five seconds at most.
+const GRACE_SECONDS: u32 = 10;
+
+/// `written` is a Pod or a PodTemplate.
+pub fn template(written: &Value, options: &Options) -> Result<Value, String> {
+    let source = match written["kind"].as_str() {
+        Some("Pod") => written,
+        Some("PodTemplate") => &written["template"],
+        _ => return Err("--pod-template must hold one Pod or PodTemplate".into()),
+    };
+    if source["spec"]["containers"].as_array().is_none_or(|it| it.len() != 1) {
+        return Err(
+            "--pod-template must have one container, since a second would keep the pod from \
+                    ending. A sidecar goes under initContainers, with restartPolicy: Always."
+                .into(),
+        );
+    }
+    let Value::Object(metadata) = &source["metadata"] else {
+        return with_flags(json!({"spec": source["spec"]}), options);
+    };
+    let kept = metadata.iter().filter(|(key, _)| ["labels", "annotations"].contains(&key.as_str()));
+    let metadata = Map::from_iter(kept.map(|(key, value)| (key.clone(), value.clone())));
+    with_flags(json!({"metadata": metadata, "spec": source["spec"]}), options)
+}
+
+fn with_flags(mut pod: Value, options: &Options) -> Result<Value, String> {
+    let spec = at(&mut pod, &["spec"]);
+    for (key, value) in &options.node_selectors {
+        *at(spec, &["nodeSelector", key]) = json!(value);
+    }
+    // Nodes with accelerators are tainted with the resource's name.
+    for (key, _) in options.resources.iter().filter(|(name, _)| name.contains('/')) {
+        push(
+            spec,
+            "tolerations",
+            json!({"key": key, "operator": "Exists", "effect": "NoSchedule"}),
+        );
+    }
+    let mounts = container(spec)["volumeMounts"].as_array().cloned().unwrap_or_default();
+    if !mounts.iter().any(|mount| mount["mountPath"] == SHARED_MEMORY) {
+        let size = options.container.as_ref().and_then(|it| it.shm_bytes);
+        let memory = json!({"medium": "Memory", "sizeLimit": size.map(|it| it.to_string())});
+        mount(spec, "chipherd-shm", SHARED_MEMORY, memory);
+    }
+    let container = container(spec);
+    for (name, amount) in &options.resources {
+        *at(container, &["resources", "limits", name]) = json!(amount);
+        *at(container, &["resources", "requests", name]) = json!(amount);
+    }
+    if let Some(given) = &options.container {
+        *at(container, &["image"]) = json!(given.image);
+        let policy = at(container, &["imagePullPolicy"]);
+        match given.pull {
+            Pull::Missing => fill(policy, json!("IfNotPresent")),
+            Pull::Always => *policy = json!("Always"),
+            Pull::Never => *policy = json!("Never"),
+        }
+    }
+    match container["image"].is_string() {
+        true => Ok(pod),
+        false => Err("--launch kubernetes needs --image, or a --pod-template with one".into()),
+    }
+}
+
+pub fn worker(mut pod: Value, name: &str, python: &str, invitation: &Invitation) -> Value {
+    let needs_service = manifests::needs_service(&pod);
+    *at(&mut pod, &["metadata", "labels", LABEL]) = json!(name);
+    let spec = at(&mut pod, &["spec"]);
+    *at(spec, &["restartPolicy"]) = json!("Never");
+    fill(at(spec, &["terminationGracePeriodSeconds"]), json!(GRACE_SECONDS));
+    // Tests get no say in the cluster unless the template names an account for them.
+    if spec["serviceAccountName"].is_null() {
+        fill(at(spec, &["automountServiceAccountToken"]), json!(false));
+    }
+    if needs_service {
+        fill(at(spec, &["subdomain"]), json!(name));
+    }
+    mount(spec, "chipherd", FOLDER, json!({}));
+
+    let container = container(spec);
+    let secret = |key| json!({"secretKeyRef": {"name": name, "key": key}});
+    for (variable, source) in [
+        ("CHIPHERD_WORKER_TOKEN", secret(TOKEN_KEY)),
+        ("CHIPHERD_AUTHORITY", secret(AUTHORITY_KEY)),
+        ("CHIPHERD_POD", json!({"fieldRef": {"fieldPath": "metadata.name"}})),
+    ] {
+        push(container, "env", json!({"name": variable, "valueFrom": source}));
+    }
+    let (address, patience) = (invitation.address.to_string(), LEAVE_AFTER.as_secs().to_string());
+    let command = [python, "-I", "-c", include_str!("bootstrap.py"), FOLDER, &address, &patience];
+    // Kubernetes would put a variable in the place of `$(NAME)`.
+    let literal = |word: &str| word.replace('$', "$$");
+    let flags = invitation.worker_flags().into_iter().map(|it| literal(&it));
+    *at(container, &["name"]) = json!(CONTAINER);
+    *at(container, &["command"]) = json!(command.map(literal));
+    *at(container, &["args"]) = flags.chain(["--name=$(CHIPHERD_POD)".into()]).collect();
+    pod
+}
+
+fn mount(spec: &mut Value, name: &str, path: &str, empty_dir: Value) {
+    push(spec, "volumes", json!({"name": name, "emptyDir": empty_dir}));
+    push(container(spec), "volumeMounts", json!({"name": name, "mountPath": path}));
+}
+
+/// [`template`] has checked that there is one.
+fn container(spec: &mut Value) -> &mut Value {
+    &mut spec["containers"][0]
+}
+
+/// Unlike indexing, this does not panic on a template that has something else than a table on the way.
+fn at<'a>(value: &'a mut Value, path: &[&str]) -> &'a mut Value {
+    path.iter().fold(value, |value, key| {
+        if !value.is_object() {
+            *value = json!({});
+        }
+        &mut value[*key]
+    })
+}
+
+fn fill(value: &mut Value, default: Value) {
+    if value.is_null() {
+        *value = default;
+    }
+}
+
+fn push(table: &mut Value, key: &str, item: Value) {
+    match at(table, &[key]) {
+        Value::Array(items) => items.push(item),
+        other => *other = json!([item]),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_template_of_the_wrong_shape_is_refused_without_a_panic() {
+        let options = Options {
+            container: None,
+            python: String::new(),
+            resources: vec![("a/b".into(), "1".into())],
+            node_selectors: vec![("c".into(), "d".into())],
+            template: None,
+        };
+        let refusal = |written: Value| template(&written, &options).unwrap_err();
+        let pod = |spec: Value| json!({"kind": "Pod", "metadata": 3, "spec": spec});
+        assert!(refusal(json!({"kind": "List"})).contains("one Pod or PodTemplate"));
+        assert!(refusal(json!({"kind": "PodTemplate"})).contains("one container"));
+        assert!(refusal(pod(json!({"containers": [{}, {}]}))).contains("one container"));
+        let odd = json!({"containers": [7], "nodeSelector": [], "volumes": "x"});
+        assert!(refusal(pod(odd)).contains("needs --image"));
+    }
+}

@@ -1,0 +1,55 @@
+//! Running an engine's programs.
+
+use std::io::Write;
+use std::os::unix::process::CommandExt;
+use std::process::{Child, Command, Stdio};
+
+use super::LaunchError;
+
+/// In a process group of its own, so that Ctrl-C does not stop it halfway.
+pub fn command(program: &str) -> Command {
+    let mut command = Command::new(program);
+    command.process_group(0).stdin(Stdio::piped());
+    command
+}
+
+/// Secrets go in `input`, since every user of the host can read arguments.
+pub fn spawn(command: &mut Command, input: &str) -> Result<Child, LaunchError> {
+    let mut child = command
+        .spawn()
+        .map_err(|source| LaunchError::NoProgram { program: program_of(command), source })?;
+    if let Some(mut stdin) = child.stdin.take() {
+        let input = input.to_owned();
+        // A program that stops reading says why itself.
+        std::thread::spawn(move || stdin.write_all(input.as_bytes()));
+    }
+    Ok(child)
+}
+
+/// Returns what it printed.
+pub fn call(command: &mut Command, input: &str) -> Result<String, LaunchError> {
+    let child = spawn(command.stdout(Stdio::piped()).stderr(Stdio::piped()), input)?;
+    let program = program_of(command);
+    let output = child
+        .wait_with_output()
+        .map_err(|source| LaunchError::Io { what: format!("hear {program}"), source })?;
+    let text = |bytes| String::from_utf8_lossy(bytes).trim().to_owned();
+    match text(&output.stderr) {
+        _ if output.status.success() => Ok(text(&output.stdout)),
+        said if said.is_empty() => {
+            Err(LaunchError::Refused { program, said: output.status.to_string() })
+        }
+        said => Err(LaunchError::Refused { program, said }),
+    }
+}
+
+fn program_of(command: &Command) -> String {
+    command.get_program().to_string_lossy().into_owned()
+}
+
+/// As a shell reads them back.
+pub fn quote(words: impl IntoIterator<Item = impl AsRef<str>>) -> String {
+    let quoter = shlex::Quoter::new().allow_nul(true);
+    let quoted = |word: &str| quoter.quote(word).unwrap_or_default().into_owned();
+    chipherd_model::text::join(words.into_iter().map(|word| quoted(word.as_ref())), " ")
+}

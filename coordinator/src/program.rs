@@ -1,0 +1,29 @@
+//! `/program`: this very binary, for a pod whose image has none.
+
+use std::sync::Arc;
+
+use axum::body::Bytes;
+use axum::http::{HeaderMap, StatusCode};
+use tokio::sync::OnceCell;
+
+use crate::access::Guard;
+
+/// Read when it is first asked for, and shared by all who ask.
+#[derive(Clone, Default)]
+pub struct Program(Arc<OnceCell<Bytes>>);
+
+impl Program {
+    pub async fn serve(
+        self,
+        guard: Guard,
+        headers: HeaderMap,
+    ) -> Result<Bytes, (StatusCode, String)> {
+        guard.check_request(&headers)?;
+        // This path still leads to it if its file has been replaced.
+        let read = || async {
+            tokio::task::spawn_blocking(|| std::fs::read("/proc/self/exe")).await?.map(Bytes::from)
+        };
+        let program = self.0.get_or_try_init(read).await;
+        program.cloned().map_err(|error| (StatusCode::INTERNAL_SERVER_ERROR, error.to_string()))
+    }
+}

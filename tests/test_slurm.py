@@ -1,0 +1,222 @@
+"""`--launch slurm`, on a real Slurm."""
+
+import os
+import signal
+from collections.abc import Iterator
+from pathlib import Path
+
+import pytest
+from support import lab
+from support.hardware import gpu_flags
+from support.project import Command, Project, wait_until
+from support.slurm import Slurm
+
+pytestmark = lab.only_in_lab("slurm")
+
+
+@pytest.fixture(scope="module")
+def cluster() -> Slurm:
+    return Slurm()
+
+
+@pytest.fixture
+def slurm(cluster: Slurm, project: Project) -> Iterator[Slurm]:
+    (project.scratch / "tmp").mkdir()
+    project.env |= {"SLURM_CONF": os.environ["SLURM_CONF"], "TMPDIR": str(project.scratch / "tmp")}
+    yield cluster
+    cluster.clear()
+
+
+def launch(project: Project, *flags: object, devices: int | None = 1, **options: object) -> Command:
+    return project.start("--launch", "slurm", *flags, devices=devices, **options)
+
+
+def files_left(project: Project) -> list[Path]:
+    """The workers' state and their logs."""
+    return [*project.scratch.glob("tmp/tmp.*"), *project.root.glob(".chipherd/chipherd-*")]
+
+
+def test_a_run_on_two_nodes_outlives_a_killed_worker(project: Project, slurm: Slurm) -> None:
+    lab.write_waiting_tests(project, 6)
+    run = launch(project, "--workers", 2)
+    victim, other = lab.wait_for_busy_workers(project, 2)
+    assert {victim[:2], other[:2]} == {"n1", "n2"}
+    token = lab.token_of(victim)
+    assert not lab.is_on_a_command_line(token)
+    assert token not in lab.call("scontrol", "show", "job")
+
+    os.kill(lab.workers()[victim], signal.SIGKILL)
+    replacement = lab.wait_for_busy_workers(project, 3)[2]
+    project.record("go")
+    assert run.wait().result == (0, {"passed": 6})
+    assert replacement[:2] == victim[:2]
+    assert f"job {victim[3:]} has ended: FAILED on {victim[:2]}" in run.output
+    assert token not in run.output
+    assert (slurm.jobs(), files_left(project)) == ([], [])
+
+
+def test_a_preempted_worker_loses_no_test(project: Project, slurm: Slurm) -> None:
+    lab.write_waiting_tests(project, 2)
+    run = launch(project)
+    (first,) = lab.wait_for_busy_workers(project, 1)
+    slurm.occupy("--partition=urgent", "--exclusive", f"--nodelist={first[:2]}")
+    assert lab.wait_for_busy_workers(project, 2)[1][:2] != first[:2]
+    project.record("go")
+    assert run.wait().result == (0, {"passed": 2})
+    assert "has ended: PREEMPTED" in run.output
+
+
+def test_a_node_with_nothing_left_to_do_goes_back(project: Project, slurm: Slurm) -> None:
+    lab.write_waiting_tests(project, 1)
+    run = launch(project, "--workers", 2)
+    (busy,) = lab.wait_for_busy_workers(project, 1)
+    wait_until(lambda: slurm.idle_nodes() and slurm.jobs() == [busy[3:]])
+    project.record("go")
+    assert run.wait().result == (0, {"passed": 1})
+    assert "has ended" not in run.output
+
+
+def test_a_worker_has_only_the_gpus_of_its_job(project: Project, slurm: Slurm) -> None:
+    project.module(
+        "test_a.py", "def test_a(): witness.record('gpu', os.environ['CUDA_VISIBLE_DEVICES'])"
+    )
+    project.write(
+        "chipherd.toml", '[run]\nlaunch = "slurm"\npartition = "second"\naccelerator = "gpu"'
+    )
+    slurm.occupy("--partition=second", "--gres=gpu:1")
+    flags = gpu_flags(project.scratch)
+    assert project.run("--gres", "gpu:1", *flags, devices=None).result == (0, {"passed": 1})
+    assert [(it.worker[:2], it.value) for it in project.events("gpu")] == [("n2", "GPU-fake-1")]
+
+    without = project.run(
+        "--launch-args=-c1", *flags, devices=None, env={"CUDA_VISIBLE_DEVICES": "0"}
+    )
+    assert without.code == 3
+    assert "FAILED on n2 (NonZeroExitCode), exit 3" in without.report.text("run")
+    assert "hides all 2 GPUs" in without.report.text("run")
+    assert without.output.count("note: job") == 1
+
+
+def test_tests_begin_with_the_first_worker(project: Project, slurm: Slurm) -> None:
+    project.module("test_a.py", "def test_a(): pass")
+    first, second = slurm.occupy("--exclusive"), slurm.occupy("--exclusive")
+    run = launch(project, "--workers", 3)
+    run.wait_for_output("is pending: Resources")
+    lab.call("scancel", first)
+    assert run.wait().result == (0, {"passed": 1})
+    assert slurm.jobs() == [second]
+
+
+def test_a_run_that_gets_no_node_says_why(project: Project, slurm: Slurm) -> None:
+    run = launch(project, "--worker-wait", 5, "--launch-args=--hold").wait()
+    assert run.code == 3
+    assert "is pending: JobHeld" in run.report.text("run")
+    assert slurm.jobs() == []
+
+
+@pytest.mark.parametrize(
+    "flags, words",
+    [
+        (["--partition", "a b'$(c)"], "invalid partition specified: a b'$(c)"),
+        (["--gres", "gpu:3"], "Requested node configuration is not available"),
+    ],
+)
+def test_a_refusal_is_in_slurms_words(
+    project: Project, slurm: Slurm, flags: list[str], words: str
+) -> None:
+    run = launch(project, *flags).wait()
+    assert run.code == 3
+    assert words in run.report.text("run")
+    assert files_left(project) == []
+
+
+def test_slurm_gets_no_secret_and_a_failed_run_leaves_nothing(
+    project: Project, slurm: Slurm
+) -> None:
+    project.module(
+        "test_a.py",
+        """
+        def test_fails():
+            witness.record("secret", os.environ["HUB_KEY"])
+            witness.record("began")
+            witness.wait_for("go")
+            assert False
+        """,
+    )
+    flags = ["--secrets", "HUB_KEY", "--state-dir", "it's 100%j", "--worker-time", "90m"]
+    run = launch(project, *flags, env={"HUB_KEY": "the-key-to-the-hub"})
+    (worker,) = lab.wait_for_busy_workers(project, 1)
+    assert "HUB_KEY" not in Path(f"/proc/{lab.workers()[worker]}/environ").read_text()
+    assert lab.call("squeue", "-h", "-o", "%l") == "1:30:00"
+    project.record("go")
+    assert run.wait().result == (1, {"failure": 1})
+    assert project.values("secret") == ["the-key-to-the-hub"]
+    assert (slurm.jobs(), files_left(project)) == ([], [])
+
+
+def start_with_a_pending_job(project: Project, slurm: Slurm, *flags: object) -> Command:
+    lab.write_waiting_tests(project, 4)
+    run = launch(project, "--workers", 2, "--partition", "second", *flags, start_new_session=True)
+    lab.wait_for_busy_workers(project, 1)
+    assert len(slurm.jobs("pending")) == 1
+    return run
+
+
+def test_ctrl_c_leaves_nothing(project: Project, slurm: Slurm) -> None:
+    project.env["SCANCEL_PARTITION"] = "urgent"
+    run = start_with_a_pending_job(project, slurm)
+    os.killpg(run.process.pid, signal.SIGINT)
+    assert run.wait().code == 2
+    assert (slurm.jobs(), files_left(project)) == ([], [])
+
+
+def test_the_jobs_of_a_killed_client_are_cancelled(project: Project, slurm: Slurm) -> None:
+    run = start_with_a_pending_job(project, slurm)
+    jobs = slurm.jobs()
+    os.killpg(run.process.pid, signal.SIGKILL)
+    wait_until(lambda: not slurm.jobs() and not files_left(project))
+    assert set(jobs) <= set(slurm.jobs("cancelled"))
+
+
+def test_jobs_end_by_themselves_when_the_clients_host_is_gone(
+    project: Project, slurm: Slurm
+) -> None:
+    run = start_with_a_pending_job(project, slurm, "--worker-wait", 20)
+    (running,), (pending,) = slurm.jobs("running"), slurm.jobs("pending")
+    lab.crash_host(run)
+    wait_until(lambda: not slurm.jobs())
+    assert running in slurm.jobs("failed")
+    assert pending in slurm.jobs("deadline")
+
+
+@pytest.mark.parametrize("inside", [[], ["srun", "-N1", "-n1", "-c1"]], ids=["salloc", "step"])
+def test_an_allocation_is_used_and_kept(project: Project, slurm: Slurm, inside: list[str]) -> None:
+    lab.write_waiting_tests(project, 6)
+    then = '"$@"; echo "exit $?, steps: [$(squeue -hs -o %j)], job: $(squeue -ho %T)"'
+    wrapper = ["salloc", "-N2", "--gres=gpu:1", "sh", "-c", then, "sh", *inside]
+    flags = [*gpu_flags(project.scratch), "--per-device", 1]
+    run = launch(project, *flags, devices=None, wrapper=wrapper)
+    workers = lab.wait_for_busy_workers(project, 2)
+    (job,) = slurm.jobs()
+    assert sorted(workers) == [f"n1.{job}", f"n2.{job}"]
+    assert not lab.is_on_a_command_line(lab.token_of(workers[0]))
+
+    os.kill(lab.workers()[workers[0]], signal.SIGKILL)
+    wait_until(lambda: len(project.events("began")) == 3)
+    project.record("go")
+    assert run.wait().report.counts == {"passed": 6}
+    assert "exit 0, steps: [], job: RUNNING" in run.output
+
+
+def test_a_killed_client_leaves_no_step(project: Project, slurm: Slurm) -> None:
+    lab.write_waiting_tests(project, 2)
+    job = slurm.occupy("-N2")
+    project.env |= {"SLURM_JOB_ID": job, "SLURM_JOB_NODELIST": "n[1-2]"}
+    too_many = launch(project, "--workers", 3).wait()
+    assert (too_many.code, "which has 2 nodes" in too_many.output) == (4, True)
+
+    run = launch(project)
+    lab.wait_for_busy_workers(project, 2)
+    run.process.kill()
+    wait_until(lambda: not files_left(project))
+    assert (lab.call("squeue", "-hs", "-o", "%j"), slurm.jobs()) == ("batch", [job])
