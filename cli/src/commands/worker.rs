@@ -31,8 +31,9 @@ pub async fn execute(flags: WorkerFlags) -> Result<(), Failure> {
     offer.notes.iter().for_each(|note| tracing::warn!("{note}"));
 
     let (mut signals, (begin_drain, drain)) = (StopSignals::listen()?, oneshot::channel());
+    let mut stopped_by = None;
     let shutdown = async {
-        let signal = signals.next().await;
+        let signal = *stopped_by.insert(signals.next().await);
         tracing::info!("stopping on {signal}");
         if signal == "SIGTERM" && begin_drain.send(()).is_ok() {
             let _ = tokio::time::timeout(flags.drain_timeout, signals.next()).await;
@@ -42,5 +43,10 @@ pub async fn execute(flags: WorkerFlags) -> Result<(), Failure> {
         .leaving_after(flags.leave_after)
         .run(async { drop(drain.await) }, shutdown)
         .await
-        .map_err(Failure::broken)
+        .map_err(Failure::broken)?;
+    // A cluster takes exit 0 for work that is done, and would not replace a pre-empted worker.
+    match stopped_by.filter(|_| flags.leave_after.is_some()) {
+        Some(signal) => Err(Failure::interrupted(format!("interrupted by {signal}"))),
+        None => Ok(()),
+    }
 }

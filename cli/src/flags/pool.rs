@@ -45,7 +45,7 @@ pub struct WorkerFlags {
     /// After SIGTERM in a pool, how long running tests may take to finish
     #[arg(long, value_name = "DURATION", default_value = "10m", value_parser = duration)]
     pub drain_timeout: Duration,
-    /// Exit when the coordinator has been out of reach for this long [default: never]
+    /// Exit when the coordinator has been out of reach for this long, and with 2 on a signal
     #[arg(long, value_name = "DURATION", value_parser = duration)]
     pub leave_after: Option<Duration>,
     #[arg(long, value_name = "FORMAT", default_value = "text", help = "How to write the log")]
