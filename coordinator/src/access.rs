@@ -37,7 +37,7 @@ impl Guard {
             .map_err(|refusal| (StatusCode::UNAUTHORIZED, refusal.message().to_owned()))
     }
 
-    fn check(&self, header: Option<&[u8]>) -> Result<(), Status> {
+    pub fn check(&self, header: Option<&[u8]>) -> Result<(), Status> {
         let Self(Access { token: Some(token), worker_token, .. }, role) = self else {
             return Ok(());
         };
