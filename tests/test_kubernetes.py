@@ -116,16 +116,22 @@ def test_the_flags_make_the_pod_and_a_failed_run_leaves_nothing(
     assert kubernetes.leftovers() == []
 
 
-def test_a_pod_with_nothing_left_to_do_ends(project: Project, kubernetes: Kubernetes) -> None:
+def test_a_spare_pod_ends_and_the_last_is_replaced(
+    project: Project, kubernetes: Kubernetes
+) -> None:
     lab.write_waiting_tests(project, 1)
-    run = launch(project, "--workers", 2, *witnessed(project))
+    run = launch(project, "--workers", 2, "--advertise", "10.78.0.1:7099", *witnessed(project))
 
     def phases() -> list[str]:
         return sorted(pod["status"]["phase"] for pod in kubernetes.get("pods"))
 
     wait_until(lambda: phases() == ["Running", "Succeeded"] and project.events("began"))
+    (busy,) = lab.wait_for_busy_workers(project, 1)
+    os.kill(lab.workers()[busy], signal.SIGKILL)
+    lab.wait_for_busy_workers(project, 2)
     project.record("go")
     assert run.wait().result == (0, {"passed": 1})
+    assert "to join at 10.78.0.1:7099" in run.output
 
 
 @pytest.mark.parametrize(
@@ -210,12 +216,12 @@ def deploy_pool(project: Project, kubernetes: Kubernetes) -> None:
 
     (disk := folder / "disk").mkdir()
     disk.chmod(0o777)
-    overlay = f"""
+    overlay = """
         resources: [base, disk.yaml]
-        images: [{{name: chipherd, newName: localhost/chipherd, newTag: "1"}}]
+        images: [{name: chipherd, newName: localhost/chipherd, newTag: "1"}]
         patches:
-        - target: {{name: chipherd-worker}}
-          patch: '[{{op: add, path: /spec/template/spec/containers/0/args/-, value: --simulate=1}}]'
+        - target: {name: chipherd-worker}
+          patch: '[{op: add, path: /spec/template/spec/containers/0/args/-, value: --simulate=1}]'
     """
     volume = {
         "capacity": {"storage": "50Gi"},

@@ -76,6 +76,21 @@ def test_a_node_with_nothing_left_to_do_goes_back(project: Project, slurm: Slurm
     assert "has ended" not in run.output
 
 
+def test_a_run_that_has_released_its_spare_worker_gets_new_ones(
+    project: Project, slurm: Slurm
+) -> None:
+    lab.write_waiting_tests(project, 1)
+    run = launch(project, "--workers", 2)
+    (busy,) = lab.wait_for_busy_workers(project, 1)
+    wait_until(lambda: slurm.jobs() == [busy[3:]])
+    lab.call("scancel", busy[3:])
+    lab.wait_for_busy_workers(project, 2)
+    project.record("go")
+    assert run.wait().result == (0, {"passed": 1})
+    assert "has ended: CANCELLED" in run.output
+    assert (slurm.jobs(), files_left(project)) == ([], [])
+
+
 def test_a_worker_has_only_the_gpus_of_its_job(project: Project, slurm: Slurm) -> None:
     project.module(
         "test_a.py", "def test_a(): witness.record('gpu', os.environ['CUDA_VISIBLE_DEVICES'])"

@@ -6,7 +6,9 @@ use std::time::Duration;
 use chipherd_client::Control;
 use chipherd_client::launch::{Engine, Invitation, Launch, News};
 use chipherd_coordinator::{Access, Coordinator, Credentials};
-use chipherd_model::{Event, RunEvent, Stop, StopCause, VariantEvent, VariantId};
+use chipherd_model::{
+    Attempt, Event, RunEvent, RunState, Stop, StopCause, VariantEvent, VariantId,
+};
 use chipherd_proto::{Address, Identity, Token};
 
 use crate::failure::{Failure, on_this_host};
@@ -60,8 +62,8 @@ pub async fn invite(
 }
 
 impl Launched {
-    pub fn begin(engine: Box<dyn Engine>, invitation: Invitation) -> Result<Self, Failure> {
-        Ok(Self { launch: Launch::begin(engine, invitation)?, pending: Vec::new() })
+    pub fn begin(engine: Box<dyn Engine>, invitation: Invitation) -> Self {
+        Self { launch: Launch::begin(engine, invitation), pending: Vec::new() }
     }
 
     /// The cluster's news as events of the run, which is stopped if it can get no worker.
@@ -84,15 +86,23 @@ impl Launched {
     }
 
     /// The scheduler does not know why workers have not come, so that is added to its words.
-    pub fn annotate(&self, event: &mut Event) {
-        match &mut event.what {
-            RunEvent::Variant(_, VariantEvent::WorkerJoined(..) | VariantEvent::WorkerLeft(_)) => {
-                self.launch.nudge();
+    pub fn annotate(&self, state: &RunState, event: &mut Event) {
+        let RunEvent::Variant(id, what) = &mut event.what else { return };
+        let reasons = || String::from_iter(self.pending.iter().take(5).map(|it| format!("\n{it}")));
+        match what {
+            VariantEvent::WorkerJoined(..) | VariantEvent::WorkerLeft(_) => self.launch.nudge(),
+            VariantEvent::Stopped(stop) if stop.cause == StopCause::Broken => {
+                stop.message += &reasons();
             }
-            RunEvent::Variant(_, VariantEvent::Stopped(stop))
-                if stop.cause == StopCause::Broken =>
-            {
-                stop.message.extend(self.pending.iter().take(5).map(|why| format!("\n{why}")));
+            // The report has the same words as a case.
+            VariantEvent::Attempted(Attempt { process: None, report, .. }) => {
+                let stop = state.variant(*id).and_then(|it| it.stop.as_ref());
+                if let Some((stop, detail)) = stop.zip(report.detail.as_mut())
+                    && !detail.text.is_empty()
+                    && stop.message.starts_with(&detail.text)
+                {
+                    detail.text.clone_from(&stop.message);
+                }
             }
             _ => {}
         }

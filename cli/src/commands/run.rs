@@ -73,8 +73,7 @@ pub async fn execute(plan: Plan) -> Result<Verdict, Failure> {
     if hosts.coordinator.is_some() {
         tracing::info!("submitted as run {run}");
     }
-    let mut launched =
-        engine.zip(invitation).map(|(it, to)| Launched::begin(it, to)).transpose()?;
+    let mut launched = engine.zip(invitation).map(|(it, to)| Launched::begin(it, to));
     let (sender, feed) = mpsc::channel(1);
     let interrupt = tokio::spawn(cancel_on_signal(signals, control.clone(), sender.clone()));
     tokio::spawn(relay(submission, sender));
@@ -193,7 +192,7 @@ async fn present(
             Err(_) => Vec::new(),
         };
         for event in &mut events {
-            launched.iter().for_each(|it| it.annotate(event));
+            launched.iter().for_each(|it| it.annotate(outputs.state(), event));
             if event.what == RunEvent::Ended {
                 add_tests_not_found(plan, outputs, event.at);
             }

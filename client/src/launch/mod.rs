@@ -1,9 +1,10 @@
-//! Workers that a cluster starts for one run. An [`Engine`] knows the cluster, the [`watch`] says what
-//! becomes of the workers, and the [`janitor`] removes them however the run ends.
+//! Workers that a cluster starts for one run. An [`Engine`] knows the cluster, the `watch` starts
+//! and follows the workers, and the `janitor` removes them however the run ends.
 
 mod janitor;
 pub mod kubernetes;
 pub mod slurm;
+mod story;
 mod tool;
 mod watch;
 
@@ -12,7 +13,8 @@ use std::time::Duration;
 
 use chipherd_proto::Address;
 
-pub use self::watch::{Launch, News};
+pub use self::story::News;
+pub use self::watch::Launch;
 
 /// A worker leaves when its run has been out of reach for this long.
 const LEAVE_AFTER: Duration = Duration::from_secs(60);
@@ -27,7 +29,8 @@ pub trait Engine: Send {
     fn own_host(&self) -> Result<String, LaunchError>;
     /// A shell script that removes all that [`Self::start`] may have made, and waits until it is gone.
     fn removal(&self) -> String;
-    /// Asks for the workers, and says under what name the user finds them.
+    /// Asks for the workers, and says under what name the user finds them. After a removal it can
+    /// be called again.
     fn start(&mut self, invitation: &Invitation) -> Result<String, LaunchError>;
     /// Looks at the workers, and sees to it that lost ones are replaced.
     fn tend(&mut self) -> Result<Survey, LaunchError>;

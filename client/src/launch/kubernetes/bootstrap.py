@@ -1,4 +1,4 @@
-"""A pod's command: fetches chipherd from the run, and becomes a worker. The image needs only Python.
+"""A pod's command: fetches chipherd from the run, and becomes a worker. It needs only Python.
 
 Arguments: an empty folder, the run's host:port, how many seconds to try, and the worker's flags.
 """

@@ -145,7 +145,7 @@ impl Engine for Slurm {
         std::fs::create_dir_all(&self.logs)
             .map_err(failed(format!("make {}", self.logs.display())))?;
         let program = std::env::current_exe().map_err(failed("find this program".into()))?;
-        self.script = script(&program, invitation);
+        (self.script, self.workers) = (script(&program, invitation), Vec::new());
         (0..self.count as usize).try_for_each(|slot| self.start_worker(slot))?;
         Ok(format!("Slurm's {}", self.name))
     }
