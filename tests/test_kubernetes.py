@@ -25,6 +25,7 @@ def kubernetes(cluster: Kubernetes, project: Project) -> Iterator[Kubernetes]:
     project.env["KUBECONFIG"] = os.environ["KUBECONFIG"]
     project.python = "python3"
     yield cluster
+    print(lab.call("kubectl", "events", "--all-namespaces")[-3000:])
     lab.call("kubectl", "delete", "jobs", "--all", "--all-namespaces", "--cascade=foreground")
 
 
@@ -161,7 +162,7 @@ def test_a_pending_job_is_explained(
     "flags, words",
     [
         (["--accelerator", "gpu"], "libnvidia-ml.so.1, which is not installed"),
-        (["--python", "/no/$(python)"], "StartError: failed to create containerd task"),
+        (["--python", "/no/$(CHIPHERD_POD)"], "stat /no/$(CHIPHERD_POD): no such file"),
         (["--resource", "memory=lots"], "quantities must match"),
     ],
     ids=["worker", "container", "manifest"],
@@ -221,7 +222,8 @@ def deploy_pool(project: Project, kubernetes: Kubernetes) -> None:
         images: [{name: chipherd, newName: localhost/chipherd, newTag: "1"}]
         patches:
         - target: {name: chipherd-worker}
-          patch: '[{op: add, path: /spec/template/spec/containers/0/args/-, value: --simulate=1}]'
+          patch: |
+            - {op: add, path: /spec/template/spec/containers/0/args/-, value: --simulate=1}
     """
     volume = {
         "capacity": {"storage": "50Gi"},
@@ -268,7 +270,7 @@ def test_the_standing_pool_runs_a_suite_across_a_restart(
     lab.call("kubectl", "delete", "pod/chipherd-coordinator-0")
     lab.call("kubectl", "rollout", "status", "statefulset/chipherd-coordinator", "--timeout=90s")
     inside = ["kubectl", "exec", "chipherd-coordinator-0", "--", "chipherd", "status", "--json"]
-    inside += ["--coordinator=chipherd-coordinator:7070"]
+    inside += ["--coordinator=localhost:7070"]
     inside += ["--token-file=/etc/chipherd/token", "--tls-ca=/etc/chipherd/ca.pem"]
     wait_until(lambda: lab.succeeds(*inside))
     assert [run["exit_code"] for run in json.loads(lab.call(*inside))["runs"]] == [0]
@@ -277,3 +279,4 @@ def test_the_standing_pool_runs_a_suite_across_a_restart(
     )
     lab.call("kubectl", "delete", f"--kustomize={project.scratch}/deploy", "--wait=false")
     lab.call("kubectl", "delete", "secret/chipherd")
+    wait_until(lambda: not kubernetes.leftovers())

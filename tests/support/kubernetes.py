@@ -58,7 +58,8 @@ class Kubernetes:
             daemon(part, f"--kubeconfig={config}", "--secure-port=0", "--leader-elect=false")
         settings = write("kubelet.yaml", KUBELET)
         daemon("kubelet", f"--config={settings}", f"--kubeconfig={config}", f"--node-ip={ADDRESS}")
-        wait_until(lambda: succeeds("kubectl", "wait", "node/lab", "--for=condition=Ready"))
+        wait_until(lambda: succeeds("kubectl", "get", "node/lab"))
+        call("kubectl", "wait", "node/lab", "--for=condition=Ready", "--timeout=180s")
         wait_until(lambda: succeeds("kubectl", "get", "serviceaccount/default"))
         chips = {"status": {"capacity": {"nvidia.com/gpu": "2", "google.com/tpu": "8"}}}
         call("kubectl", "patch", "node/lab", "--subresource=status", "-p", json.dumps(chips))

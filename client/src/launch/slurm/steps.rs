@@ -23,8 +23,9 @@ pub fn allocation() -> Option<u64> {
 
 impl Steps {
     pub fn new(submitter: Submitter, job: u64) -> Result<Self, LaunchError> {
-        // With no list, it expands the job's.
-        let nodes = tool::call(tool::command("scontrol").args(["show", "hostnames"]), "")?;
+        let list = std::env::var_os("SLURM_JOB_NODELIST");
+        let nodes =
+            tool::call(tool::command("scontrol").args(["show", "hostnames"]).args(list), "")?;
         let nodes = nodes.lines().map(String::from).collect();
         Ok(Self { submitter, job, nodes, sruns: BTreeMap::new() })
     }
