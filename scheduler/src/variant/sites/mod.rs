@@ -1,19 +1,20 @@
 //! The workers that a variant may use, and what it has learnt about each.
 
-use std::collections::BTreeMap;
+mod words;
+
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use chipherd_model::{DeviceKind, Devices, Lease, Need, Offer, Trouble, WorkerId, text};
+use chipherd_model::{DeviceKind, Lease, Need, Offer, Slice, Trouble, WorkerId};
 use serde::{Deserialize, Serialize};
 
+pub use self::words::{describe_labels, describe_offers};
 use super::health::Spot;
 use crate::shape::{Capacity, Shape};
 
 /// After this many failed starts in a row, a device or a shape of lease is given up.
 const MAX_FAILED_STARTS: u8 = 2;
-/// The most workers that one message lists.
-const MAX_NAMED: usize = 5;
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct Sites {
@@ -24,6 +25,8 @@ pub struct Sites {
     slots: u32,
     /// The workers that have been lost: when, what they had, and what became of them.
     lost: Vec<(Duration, Capacity, String)>,
+    /// How often in a row a gang has failed to start, and why it last did.
+    failed_gangs: BTreeMap<Need, (u8, String)>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -64,9 +67,17 @@ impl Site {
         }
     }
 
-    pub fn started(&mut self, lease: &Lease) {
-        self.proven = true;
-        self.failed_starts.remove(&Suspect::of(lease));
+    /// Returns whether that is the first time here.
+    pub fn started(&mut self, lease: Option<&Lease>) -> bool {
+        if let Some(lease) = lease {
+            self.failed_starts.remove(&Suspect::of(lease));
+        }
+        !std::mem::replace(&mut self.proven, true)
+    }
+
+    /// The slice that a gang with such a lease here would have to stay in.
+    pub fn slice_for(&self, need: Need, shape: Shape) -> Option<&Slice> {
+        self.offer.slice.as_ref().filter(|_| need.hosts > 1 && shape.devices > 0)
     }
 
     pub fn failed_to_start(&mut self, lease: &Lease, why: String) {
@@ -107,8 +118,9 @@ impl Site {
     fn shape_for(&self, need: Need, largest: u32) -> Option<Shape> {
         let shape = self.capacity.fit(need, largest)?;
         let usable = (0..self.capacity.devices).filter(|device| self.can_use(*device)).count();
-        let possible =
-            shape.devices as usize <= usable && !self.has_given_up(Suspect::Shape(shape));
+        let possible = (shape.devices * need.processes) as usize <= usable
+            && !self.has_given_up(Suspect::Shape(shape))
+            && (self.offer.knows_pipelines || !need.is_gang());
         (possible && self.takes_work()).then_some(shape)
     }
 }
@@ -202,11 +214,33 @@ impl Sites {
         self.slots
     }
 
-    /// The workers that can meet a need, busy or not.
+    /// The workers that can meet a need, or their part of it, busy or not.
     pub fn able(&self, need: Need) -> impl Iterator<Item = (WorkerId, Shape)> {
-        self.sites
-            .iter()
-            .filter_map(move |(id, site)| Some((*id, site.shape_for(need, self.largest)?)))
+        let is_given_up =
+            self.failed_gangs.get(&need).is_some_and(|(count, _)| *count >= MAX_FAILED_STARTS);
+        let sites = self.sites.iter().filter(move |_| !is_given_up);
+        let fitting = sites.filter_map(move |(id, site)| {
+            let shape = site.shape_for(need, self.largest)?;
+            Some((*id, shape, site.slice_for(need, shape)))
+        });
+        let mut seats = BTreeMap::<_, BTreeSet<_>>::new();
+        for (id, _, slice) in need.is_gang().then(|| fitting.clone()).into_iter().flatten() {
+            let seat = slice.map_or(id.0, |it| it.index.into());
+            seats.entry(slice.map(|it| &it.hosts)).or_default().insert(seat);
+        }
+        fitting.filter_map(move |(id, shape, slice)| {
+            let company = seats.get(&slice.map(|it| &it.hosts));
+            company.is_none_or(|it| it.len() >= need.hosts as usize).then_some((id, shape))
+        })
+    }
+
+    pub fn gang_started(&mut self, need: Need) {
+        self.failed_gangs.remove(&need);
+    }
+
+    pub fn gang_failed_to_start(&mut self, need: Need, why: String) {
+        let (count, latest) = self.failed_gangs.entry(need).or_default();
+        (*count, *latest) = (count.saturating_add(1), why);
     }
 
     /// Whether one of these leases could be had without the devices to avoid, were the hosts empty.
@@ -225,9 +259,10 @@ impl Sites {
 
     /// Whether a worker of this variant, lost or not, has the hardware for a need.
     pub fn could_once_meet(&self, need: Need) -> bool {
-        let mut all =
+        let all =
             self.all().map(|site| site.capacity).chain(self.lost.iter().map(|(_, it, _)| *it));
-        all.any(|capacity| capacity.fit(need, self.largest).is_some())
+        let mut fitting = all.filter(|capacity| capacity.fit(need, self.largest).is_some());
+        fitting.nth(need.hosts.saturating_sub(1) as usize).is_some()
     }
 
     pub fn start_failure_for(&self, need: Need) -> Option<&String> {
@@ -235,71 +270,6 @@ impl Sites {
         fitting
             .filter(|site| site.troubles.is_empty() || !site.proven)
             .find_map(|site| site.start_failure.as_ref())
+            .or(self.failed_gangs.get(&need).map(|(_, why)| why))
     }
-
-    /// `host gpu:0`.
-    pub fn describe_spot(&self, (worker, device): Spot, kind: DeviceKind) -> String {
-        format!("{} {kind}:{device}", self.name(worker))
-    }
-
-    pub fn describe_losses(&self, kind: DeviceKind) -> String {
-        let troubles = self.sites.iter().flat_map(|(worker, site)| {
-            site.troubles.iter().map(
-                move |(device, (Trouble::Busy(why) | Trouble::Faulty(why), _))| {
-                    format!("{} {why}", self.describe_spot((*worker, *device), kind))
-                },
-            )
-        });
-        let draining = self.all().filter(|site| site.drains_since.is_some());
-        let draining = draining.map(|site| format!("worker {} is draining", site.offer.name));
-        first_few(
-            troubles
-                .chain(draining)
-                .chain(self.lost.iter().map(|(.., what)| what.clone()))
-                .collect(),
-        )
-    }
-
-    /// Why nobody can meet a need, naming what there is.
-    pub fn explain_unmet(&self, need: Need, kind: DeviceKind) -> String {
-        if need.hosts > 1 {
-            return format!("needs {need}, and chipherd cannot yet run one test on several hosts");
-        }
-        if let (DeviceKind::Cpu, Devices::Count(count)) = (kind, need.devices) {
-            return format!(
-                "needs {need}, and this run has no accelerator; `--simulate {count}` gives it CPU devices"
-            );
-        }
-        let offers = self.all().map(|site| &site.offer);
-        format!("needs {need}, which no worker has: {}", describe_offers(offers))
-    }
-}
-
-/// `a has 2 GPUs (...); b has no accelerator`, the largest first.
-pub fn describe_offers<'a>(offers: impl Iterator<Item = &'a Arc<Offer>>) -> String {
-    let mut offers: Vec<_> = offers.collect();
-    offers.sort_by_key(|offer| std::cmp::Reverse(offer.devices.len()));
-    let each = offers.iter().map(|offer| {
-        format!(
-            "{} has {}{}",
-            offer.name,
-            offer.describe_devices(),
-            describe_labels(" and ", &offer.labels)
-        )
-    });
-    first_few(each.collect())
-}
-
-/// With the words before them, if there are any.
-pub fn describe_labels(before: &str, labels: &[(String, String)]) -> String {
-    let each = text::join(labels.iter().map(|(key, value)| format!("{key}={value}")), ", ");
-    if labels.is_empty() { each } else { format!("{before}{each}") }
-}
-
-fn first_few(mut items: Vec<String>) -> String {
-    if items.len() > MAX_NAMED {
-        let more = items.drain(MAX_NAMED..).count();
-        items.push(format!("and {more} more"));
-    }
-    if items.is_empty() { "there is no worker".to_owned() } else { items.join("; ") }
 }
