@@ -117,6 +117,11 @@ def test_the_flags_make_the_pod_and_a_failed_run_leaves_nothing(
     assert kubernetes.leftovers() == []
 
 
+def test_a_test_spans_two_pods(project: Project, kubernetes: Kubernetes) -> None:
+    lab.write_test_for_two_hosts(project)
+    assert launch(project, "--workers", 2, *witnessed(project)).wait().result == (0, {"passed": 1})
+
+
 def test_a_spare_pod_ends_and_the_last_is_replaced(
     project: Project, kubernetes: Kubernetes
 ) -> None:

@@ -122,6 +122,15 @@ def test_tests_begin_with_the_first_worker(project: Project, slurm: Slurm) -> No
     assert slurm.jobs() == [second]
 
 
+def test_a_test_for_two_hosts_waits_for_the_second_node(project: Project, slurm: Slurm) -> None:
+    lab.write_test_for_two_hosts(project)
+    other = slurm.occupy("--exclusive")
+    run = launch(project, "--workers", 2)
+    run.wait_for_output("no worker can take the remaining tests")
+    lab.call("scancel", other)
+    assert run.wait().result == (0, {"passed": 1})
+
+
 def test_a_run_that_gets_no_node_says_why(project: Project, slurm: Slurm) -> None:
     run = launch(project, "--worker-wait", 5, "--launch-args=--hold").wait()
     assert run.code == 3

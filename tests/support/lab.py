@@ -60,6 +60,27 @@ def write_waiting_tests(project: Project, count: int) -> None:
         project.module(f"test_{number}.py", body)
 
 
+def write_test_for_two_hosts(project: Project) -> None:
+    """Its ranks talk to each other, at the address that JAX would use."""
+    project.module(
+        "test_pair.py",
+        """
+        import socket
+
+        @pytest.mark.accelerators(1, hosts=2)
+        def test_pair():
+            host, port = os.environ["CHIPHERD_MEETING_POINT"].split(":")
+            if os.environ["CHIPHERD_RANK"] == "0":
+                with socket.create_server(("", int(port))) as server:
+                    witness.record("listening")
+                    assert server.accept()[0].recv(1) == b"1"
+            else:
+                witness.wait_for("listening")
+                socket.create_connection((host, int(port))).sendall(b"1")
+        """,
+    )
+
+
 def wait_for_busy_workers(project: Project, count: int) -> list[str]:
     """Until tests have begun on so many. Returns their names, in that order."""
 
