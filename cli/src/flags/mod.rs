@@ -6,6 +6,7 @@ mod examples;
 mod faults;
 mod gate;
 mod hosts;
+mod launch;
 mod pipeline;
 mod pool;
 mod reports;
@@ -18,6 +19,7 @@ use clap::{Arg, ArgMatches, Args, CommandFactory, FromArgMatches, Parser, Subcom
 
 use self::devices::DeviceFlags;
 pub use self::gate::GateFlags;
+pub use self::launch::{Cluster, advertised};
 pub use self::pool::*;
 pub use self::reports::{HistoryFlags, ReportCommand};
 pub use self::run::RunFlags;
