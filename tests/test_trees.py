@@ -163,7 +163,8 @@ def test_a_worker_without_the_interpreter_is_passed_over(pool, project):
     (project.scratch / "bin/special").chmod(0o755)
     pool.worker("two", env={"PATH": f"{project.scratch}/bin"})
     project.module("test_a.py", "def test_a(): witness.wait_for('told')")
-    run = pool.start("--python", "special")
+    # So small a suite would get one process, on either worker.
+    run = pool.start("--python", "special", "--min-workers", 2)
     run.wait_for_output("passing over one")
     project.record("told")
     assert run.wait().result == (0, {"passed": 1})

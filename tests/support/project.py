@@ -74,7 +74,8 @@ class Command:
         return self
 
     def wait_for_output(self, text):
-        wait_until(lambda: text in self.output)
+        wait_until(lambda: self.process.poll() is not None or text in self.output)
+        assert text in self.output
 
     @cached_property
     def report(self):
