@@ -51,7 +51,8 @@ pub struct Scheduler {
 struct Run {
     submitted: Duration,
     priority: i32,
-    has_own_workers: bool,
+    /// Less those that have been released.
+    launched_workers: usize,
     /// The workers that keep something for its ended variants.
     checkouts: BTreeSet<WorkerId>,
     /// Those that have not ended.
@@ -86,7 +87,7 @@ impl Scheduler {
             Run {
                 submitted: now,
                 priority: spec.priority,
-                has_own_workers: spec.launched_workers > 0,
+                launched_workers: spec.launched_workers as usize,
                 checkouts: BTreeSet::new(),
                 variants: variants.collect(),
             },

@@ -66,9 +66,12 @@ impl Variant {
                 0 => String::new(),
                 count => format!("; {count} too old for this run"),
             };
+            let advice = match self.launched_workers {
+                0 => "Start more with `chipherd worker`, or change --min-workers or --worker-wait.",
+                _ => "--worker-wait gives the cluster longer.",
+            };
             let message = format!(
-                "waited {limit} s for {wanted}, and {joined} joined ({}{drained}{older}). Start more with \
-                 `chipherd worker`, or change --min-workers or --worker-wait.",
+                "waited {limit} s for {wanted}, and {joined} joined ({}{drained}{older}). {advice}",
                 describe_offers(offers())
             );
             self.stop(cx, Stop::new(StopCause::Broken, message));

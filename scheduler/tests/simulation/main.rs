@@ -71,6 +71,15 @@ fn launched_workers_are_waited_for_and_released_and_no_test_is_lost() {
     assert_ne!(world.is_reachable(0), world.is_reachable(1));
 }
 
+#[test]
+fn a_replacement_that_comes_before_a_loss_is_noticed_is_not_released() {
+    let mut it = Scenario::uniform(1, 1, Duration::from_secs(50));
+    it.hosts.push((Duration::from_secs(6), it.hosts[0].1.clone()));
+    it.mishaps.push((Duration::from_secs(5), scenario::Mishap::FreezeHost(0)));
+    it.suites[0].spec.launched_workers = 1;
+    assert_eq!(world::World::run(it).runs[0].state.verdict(), chipherd_model::Verdict::Passed);
+}
+
 /// The retry's ID was only in a process on a host that has since been lost.
 #[test]
 fn a_paused_device_does_not_wait_for_a_retry_that_cannot_run() {
