@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use chipherd_model::text;
-use chipherd_tree::git;
+use chipherd_tree::{git, stray_configuration};
 
 fn ask(args: &[&str]) -> Result<String, String> {
     git(Path::new("."), args).map(|output| String::from_utf8_lossy(&output).trim_end().to_owned())
@@ -46,20 +46,8 @@ pub fn of_tree(claimed: Option<String>, config: Option<&Path>) -> Option<(String
             Ok(_) if config.is_some_and(|path| !is_tracked(path)) => {
                 Some("had a chipherd.toml that is not in the commit".to_owned())
             }
-            Ok(_) => {
-                let strays = ask(&[
-                    "ls-files",
-                    "--others",
-                    "--exclude-standard",
-                    "--",
-                    ":(glob)**/conftest.py",
-                    ":(glob)**/pytest.ini",
-                ])
-                .ok();
-                strays
-                    .filter(|it| !it.is_empty())
-                    .map(|it| format!("had {}, which is not in the commit", text::first_line(&it)))
-            }
+            Ok(_) => stray_configuration()
+                .map(|it| format!("had {}, which is not in the commit", text::first_line(&it))),
         };
     Some((head, difference))
 }

@@ -19,7 +19,7 @@ pub use checkout::Checkout;
 pub use globs::Globs;
 pub use listing::{Listing, is_test_file};
 pub use manifest::{Entry, Manifest, is_plain};
-pub use repository::{git, root_of};
+pub use repository::{git, root_of, stray_configuration};
 pub use stamp::hash_file;
 pub use store::{BlobStore, Incoming, Pin};
 

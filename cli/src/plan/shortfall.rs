@@ -7,7 +7,7 @@ use chipherd_client::config::{SELECTING_VARIABLES, Variant};
 use super::keys::{PATHS, PYTEST_ARGS, Setting, texts_of};
 
 /// They decide which tests skip, or what is tested.
-const DECISIVE: [&str; 8] = [
+const DECISIVE: [&str; 9] = [
     "accelerator",
     "devices",
     "env",
@@ -15,8 +15,11 @@ const DECISIVE: [&str; 8] = [
     "workdir",
     "wheels",
     "requirements",
+    "install-args",
     "setup",
 ];
+/// These also do so where the profile has left them at their defaults.
+const DECISIVE_IF_ADDED: [&str; 4] = ["workdir", "devices", "expect-backend", "setup"];
 /// pytest's options that leave no test out of a green run. A plugin's may do anything.
 const HARMLESS_SWITCHES: [&str; 12] = [
     "--verbose",
@@ -81,8 +84,10 @@ pub fn find(
     if let Some(name) = targets.iter().find(|name| !outside(name).is_empty()) {
         return Some(format!("had {name} set"));
     }
-    if !texts_of(given, "workdir").is_empty() && !variant.settings.contains_key("workdir") {
-        return Some("was given a --workdir of its own".to_owned());
+    let is_added =
+        |key: &&&str| !texts_of(given, key).is_empty() && !variant.settings.contains_key(**key);
+    if let Some(key) = DECISIVE_IF_ADDED.iter().find(is_added) {
+        return Some(format!("was given a --{key} of its own"));
     }
     let added = shlex::split(&outside(options)).unwrap_or(vec![options.into()]);
     if let Some(word) =
