@@ -190,6 +190,13 @@ impl Visitor for Reader {
         };
         self.wanted.entry(variant).or_default().take(id, is_fault);
     }
+
+    fn suite_ends(&mut self, _: usize, suite: Suite) {
+        if suite.ran_nothing() {
+            let variant = suite.property(crate::junit::run::VARIANT).cloned();
+            self.wanted.entry(variant).or_default().is_all = true;
+        }
+    }
 }
 
 fn need_of(process: &Process) -> Need {

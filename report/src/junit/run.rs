@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use std::io::{self, Write};
 use std::time::SystemTime;
 
-use chipherd_model::{CaseId, RunState, VariantId, VariantState, text};
+use chipherd_model::{CaseId, RunState, VariantId, VariantState, Verdict, text};
 
 use super::case::{Counts, seconds, write_properties};
 use super::fitting::{Cut, PART_MARK, Room};
@@ -17,6 +17,7 @@ use crate::versions;
 /// The suite's properties that a reader of ours goes by.
 pub const VARIANT: &str = "chipherd_variant";
 pub const FAIL_ON_FLAKY: &str = "chipherd_fail_on_flaky";
+pub const RAN_NOTHING: &str = "chipherd_ran_nothing";
 
 pub type Entry = (VariantId, Option<CaseId>);
 
@@ -168,6 +169,10 @@ fn properties(variant: &VariantState) -> Vec<(String, String)> {
     );
     properties.extend(
         variant.heading.policy.fail_on_flaky.then(|| (FAIL_ON_FLAKY.to_owned(), "true".to_owned())),
+    );
+    properties.extend(
+        (variant.verdict() == Verdict::NoTests)
+            .then(|| (RAN_NOTHING.to_owned(), "true".to_owned())),
     );
     for worker in workers {
         let devices = ("devices".to_owned(), worker.offer.describe_devices());

@@ -16,6 +16,8 @@ pub struct Summary {
     counts: Counts,
     flaky: u64,
     fails_as_flaky: bool,
+    /// The names of the suites that made their runs exit 5.
+    idle_suites: Vec<String>,
     seconds: f64,
     failures: Vec<String>,
     /// The slowest first.
@@ -32,7 +34,9 @@ impl Summary {
     pub fn verdict(&self) -> Verdict {
         match self.counts {
             Counts { tests: 0, .. } => Verdict::NoTests,
-            Counts { failed: 0, errors: 0, .. } if !self.fails_as_flaky => Verdict::Passed,
+            Counts { failed: 0, errors: 0, .. } if !self.fails_as_flaky => {
+                if self.idle_suites.is_empty() { Verdict::Passed } else { Verdict::NoTests }
+            }
             _ => Verdict::Failed,
         }
     }
@@ -56,6 +60,7 @@ impl Summary {
         lines.extend_from_slice(&self.failures);
         let unlisted = self.counts.failed + self.counts.errors - self.failures.len() as u64;
         lines.extend((unlisted > 0).then(|| format!("and {unlisted} more")));
+        lines.extend(self.idle_suites.iter().map(|name| format!("no test ran in {name}")));
         let flaky = if self.flaky > 0 { format!(", {} flaky", self.flaky) } else { String::new() };
         let why = if self.fails_as_flaky { " (--fail-on-flaky)" } else { "" };
         lines.push(format!("{}{flaky}{why}", describe(self.counts)));
@@ -98,6 +103,12 @@ impl Visitor for Summary {
         if rank < SLOWEST_LISTED && seconds >= 1.0 {
             self.slowest.insert(rank, (seconds, name()));
             self.slowest.truncate(SLOWEST_LISTED);
+        }
+    }
+
+    fn suite_ends(&mut self, _: usize, suite: Suite) {
+        if suite.ran_nothing() && self.idle_suites.len() < MAX_LISTED {
+            self.idle_suites.push(one_line(&suite.name));
         }
     }
 }

@@ -34,6 +34,11 @@ impl Suite {
         self.properties.iter().find(|(own, _)| own == name).map(|(_, value)| value)
     }
 
+    /// Whether it made its run exit 5.
+    pub fn ran_nothing(&self) -> bool {
+        self.property(super::run::RAN_NOTHING).is_some()
+    }
+
     /// Whether the case made its run red, although it passed in the end.
     pub fn fails_as_flaky(&self, case: &Case) -> bool {
         case.is_flaky() && self.property(super::run::FAIL_ON_FLAKY).is_some()
