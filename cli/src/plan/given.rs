@@ -37,6 +37,10 @@ const NOT_REPEATED: [&str; 25] = [
     "dry-run",
 ];
 
+/// pytest's options whose value may look like a file, and those whose file may not be there yet.
+const TAKE_NO_PATH: [&str; 6] = ["-k", "-m", "-o", "-p", "-W", "--junit-prefix"];
+const TAKE_NEW_PATH: [&str; 4] = ["--junitxml", "--junit-xml", "--basetemp", "--log-file"];
+
 pub fn read(keys: &Keys, matches: &ArgMatches) -> Vec<Setting> {
     let args =
         keys.args().filter(|arg| matches.try_contains_id(arg.get_id().as_str()).unwrap_or(false));
@@ -60,8 +64,10 @@ pub fn rebase(keys: &Keys, settings: &mut [Setting], below: &Path) {
         let arg = keys.args().find(|arg| name_of(arg) == *key);
         let kind =
             arg.and_then(|arg| arg.get_value_names()?.first()).map_or("", |name| name.as_str());
+        let mut previous = String::new();
         for (value, _) in values {
             let text = value.to_string_lossy().into_owned();
+            let option = std::mem::replace(&mut previous, text.clone());
             let (flag, path) =
                 text.split_once('=').filter(|(flag, _)| flag.starts_with("--")).unzip();
             let is_there = |path: &str| {
@@ -69,8 +75,11 @@ pub fn rebase(keys: &Keys, settings: &mut [Setting], below: &Path) {
             };
             let moved = |path: &str| below.join(path).into_os_string();
             *value = match (&**key, flag.zip(path)) {
+                (PYTEST_ARGS, _) if TAKE_NO_PATH.contains(&&*option) => continue,
+                (PYTEST_ARGS, _) if TAKE_NEW_PATH.contains(&&*option) => moved(&text),
                 (PYTEST_ARGS, Some((flag, path)))
-                    if is_there(path) && !flag.starts_with("--cov") =>
+                    if TAKE_NEW_PATH.contains(&flag)
+                        || (is_there(path) && !flag.starts_with("--cov")) =>
                 {
                     [OsString::from(format!("{flag}=")), moved(path)].into_iter().collect()
                 }
