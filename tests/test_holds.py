@@ -55,11 +55,14 @@ def test_after_a_failure_a_shell_has_the_lease_and_then_the_run_goes_on(project,
         'echo "$MODE $CHIPHERD_DEVICES $(cat left) $S ${#S}"\n', "held 0 clue ********* 9"
     )
     terminal.type("python -c 'import jax, witness; witness.take_devices()'; echo got$?\n", "got0")
-    terminal.type("sh -c 'echo be''gun; exec sleep 600'\n", "begun")
+    # Not at the prompt, where readline may write the old size back.
+    waits = "echo be''gun; until stty size | grep 31.97; do sleep 0.1; done; exec sleep 600"
+    terminal.type(f"sh -c '{waits}'\n", "begun")
     termios.tcsetwinsize(terminal.theirs, (31, 97))
     terminal.command.process.send_signal(signal.SIGWINCH)
+    terminal.type("", "31 97")
     terminal.type("\x03", "^C")
-    wait_until(lambda: terminal.type("stty size\n") or terminal.shows("31 97"))
+    wait_until(lambda: terminal.type("echo ba''ck\n") or terminal.shows("back"))
     terminal.type("exit 7\n")
     assert (
         terminal.command.wait().code == 7 and termios.tcgetattr(terminal.theirs) == terminal.before

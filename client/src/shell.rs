@@ -1,5 +1,6 @@
 //! This terminal, joined to a shell on a held lease.
 
+use std::convert::Infallible;
 use std::io::{self, IsTerminal, Read, Write};
 use std::time::Duration;
 
@@ -73,20 +74,32 @@ impl Shell {
         };
         let (sink, response) = dialer.call(PATIENCE, open).await?;
         let (mut frames, _raw) = (response.into_inner(), RawTerminal::enter());
-        let (keys, mut resizes) = (sink.downgrade(), signal(SignalKind::window_change()).ok());
+        let keys = sink.downgrade();
         std::thread::spawn(move || send_keys(&keys));
-        loop {
-            tokio::select! {
-                Some(()) = async { resizes.as_mut()?.recv().await } => drop(sink.try_send(frame(Kind::Size(size())))),
-                next = frames.message() => match next.ok().flatten().map(|it| it.kind) {
-                    Some(Some(Kind::Data(data))) => drop(io::stdout().write_all(&data).and_then(|()| io::stdout().flush())),
-                    Some(Some(Kind::Exit(status))) => return Ok(Some(status as u8)),
-                    Some(_) => {}
-                    None => return Ok(None),
-                },
+        let show = async {
+            loop {
+                match frames.message().await.ok().flatten()?.kind {
+                    Some(Kind::Data(data)) => {
+                        drop(io::stdout().write_all(&data).and_then(|()| io::stdout().flush()))
+                    }
+                    Some(Kind::Exit(status)) => return Some(status as u8),
+                    _ => {}
+                }
             }
+        };
+        tokio::select! {
+            status = show => Ok(status),
+            never = send_sizes(&sink) => match never {},
         }
     }
+}
+
+async fn send_sizes(sink: &mpsc::Sender<v1::ShellFrame>) -> Infallible {
+    if let Ok(mut resizes) = signal(SignalKind::window_change()) {
+        while resizes.recv().await.is_some() && sink.send(frame(Kind::Size(size()))).await.is_ok() {
+        }
+    }
+    std::future::pending().await
 }
 
 fn send_keys(sink: &mpsc::WeakSender<v1::ShellFrame>) -> Option<()> {
