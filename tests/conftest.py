@@ -13,6 +13,9 @@ from support.images import PYTHON, Podman  # noqa: E402
 from support.pool import Pool, require  # noqa: E402
 from support.project import REPOSITORY, Project  # noqa: E402
 
+#: Each of these needs a real cluster, and is run by `scripts/test-cluster`, which names it.
+collect_ignore = ["test_kubernetes.py", "test_slurm.py"]
+
 
 @pytest.fixture
 def project(tmp_path):

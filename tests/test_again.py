@@ -116,6 +116,20 @@ def test_rerun_leaves_green_variants_alone(project):
     assert again(project, "rerun").code == 1 and project.values("ran") == ["0"]
 
 
+def test_listing_the_tests_forgets_no_failure(project):
+    project.module("test_a.py", SUITE)
+    project.run()
+    assert project.run("--", "--collect-only").code == 0
+    assert again(project, "rerun").code == 0 and project.values("ran") == ["c::d/e"]
+
+
+def test_rerun_finds_the_state_folder_of_a_profile(project):
+    project.write("chipherd.toml", '[profile.ci]\nstate-dir = "{root}/elsewhere"')
+    project.module("test_a.py", SUITE)
+    project.run("--profile=ci")
+    assert again(project, "rerun", "--profile=ci").code == 0 and project.values("ran") == ["c::d/e"]
+
+
 def test_rerun_without_a_run_says_so(project):
     command = project.chipherd("rerun").wait()
     assert command.code == 4 and "no run is saved" in command.output

@@ -92,6 +92,11 @@ def test_the_daemons_refuse_other_addresses_than_loopback(project, command):
     assert_one_message(refused, 4, "pass --insecure", names_host=False)
 
 
+def test_a_worker_advertises_no_port(project):
+    refused = project.worker("127.0.0.1:1", "one", "--advertise=127.0.0.1:7070").wait()
+    assert_one_message(refused, 4, "with no port", names_host=False)
+
+
 def test_a_port_in_use(project):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         run = project.run("--listen", f"127.0.0.1:{taken.getsockname()[1]}")

@@ -114,6 +114,8 @@ def test_from_a_subfolder_the_files_paths_and_the_users_both_hold(project):
     assert project.run(cwd=below).result == (0, {"passed": 2})
     assert project.run("test_a.py", "--junit=own.xml", cwd=below).code == 0
     assert Report(below / "own.xml").counts == {"passed": 1}
+    assert project.run("--", "-k", "test_a.py", "--junitxml", "new.xml", cwd=below).code == 0
+    assert Report(below / "new.xml").counts == {"passed": 1}
 
 
 def test_the_default_need_rules_and_markers_from_the_least_to_the_most_particular(each_pytest):
@@ -179,6 +181,9 @@ def test_a_variant_that_only_skips_or_selects_nothing_is_not_green(project):
     for other in ("test_tpu", "nothing"):
         run = project.run("--only=test=test_a", f"--only=test={other}")
         assert run.code == 5 and re.search(f"EMPTY +test={other}", run.output)
+        assert project.chipherd("report", "summary", run.junit).wait().code == 5
+        flags = ["--python", project.python, "--simulate=1"]
+        assert project.chipherd("rerun", run.junit, *flags).wait().code == 5
 
 
 def test_a_default_need_that_cannot_be_met_is_named(project):
@@ -192,6 +197,11 @@ def test_a_flag_rules_out_the_keys_that_it_conflicts_with_and_may_rely_on_one(pr
     run = dry_run(project, text, "--simulate=2", "--no-image", "--compile-cache-size=1GB")
     assert run.code == 0 and re.search(r"timeout +5 +\(line 5\)", run.output)
     assert "accelerator" not in run.output and " image" not in run.output
+
+
+def test_a_containers_settings_without_an_image_are_not_dropped_in_silence(project):
+    project.module("test_a.py", "def test_a(): pass")
+    assert "do nothing without --image" in project.run("--volumes=/a:/a").output
 
 
 def test_an_unused_axis_that_is_named_after_a_key_sets_it(project):

@@ -139,6 +139,11 @@ def test_start_up_has_a_deadline(project):
     )
 
 
+def test_a_start_up_deadline_of_zero_is_none(project):
+    project.module("test_a.py", "def test_a(): pass")
+    assert project.run("--startup-timeout=0").result == (0, {"passed": 1})
+
+
 def test_a_process_that_has_finished_must_exit(project):
     project.module(
         "test_a.py",

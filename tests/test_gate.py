@@ -76,7 +76,10 @@ def test_a_wait_ends_with_the_first_failure_or_the_last_pass(project, pool, sha)
         (["--set=word=test_a"], {}, "changed its `pytest-args` with --set"),
         (["--workdir=."], {}, "--workdir of its own"),
         ([], {"JAX_TEST_TARGETS": "a"}, "had JAX_TEST_TARGETS set"),
-        ([], {"STRAY": "1"}, "had sub/conftest.py"),
+        (["--setup=true"], {}, "--setup of its own"),
+        (["--devices=0"], {}, "--devices of its own"),
+        ([], {"STRAY": "sub/conftest.py"}, "had sub/conftest.py"),
+        ([], {"STRAY": "tox.ini"}, "had tox.ini"),
         (["--env=N=1"], {}, "another `env`"),
         (["--commit", "0" * 40], {}, "has no run"),
         ([], {"CHANGE": "1"}, "changed tracked files, such as test_a.py"),
@@ -84,7 +87,7 @@ def test_a_wait_ends_with_the_first_failure_or_the_last_pass(project, pool, sha)
 )
 def test_a_run_of_less_or_of_other_code_does_not_count(project, sha, flags, env, why):
     if "STRAY" in env:
-        project.write("sub/conftest.py", "")
+        project.write(env["STRAY"], "[pytest]" if env["STRAY"].endswith(".ini") else "")
     if "CHANGE" in env:
         project.module("test_a.py", "def test_a(): pass")
     assert project.run("--profile=unit", "--json=../run.json", *flags, env=env).code == 0
@@ -117,3 +120,6 @@ def test_an_earlier_file_does_not_stand_in_for_a_run_that_died_or_was_refused(pr
     assert "still going" in project.chipherd(*flags).wait().output
     assert project.run("--profile=uint", "--json=../results/1.json").code == 4
     assert not (project.scratch / "results/1.json").exists()
+    project.write("chipherd.toml", CONFIG + 'json = "../results/2.json"')
+    assert project.run("--profile=other", "--min-workers=2").code == 4
+    assert not (project.scratch / "results/2.json").exists()

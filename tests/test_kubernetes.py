@@ -12,8 +12,6 @@ from support import lab
 from support.kubernetes import IMAGE, PODMAN, Kubernetes
 from support.project import CHIPHERD, REPOSITORY, Command, Project, wait_until
 
-pytestmark = lab.only_in_lab("kubernetes")
-
 
 @pytest.fixture(scope="module")
 def cluster() -> Kubernetes:
@@ -91,12 +89,15 @@ def test_the_flags_make_the_pod_and_a_failed_run_leaves_nothing(
         """,
     )
     lab.call("kubectl", "create", "namespace", "ci")
+    lab.call("kubectl", "create", "-nci", "-f", REPOSITORY / "deploy/kubernetes/launcher.yaml")
+    rights = ["--role=chipherd-launcher", "--user=dev"]
+    lab.call("kubectl", "create", "-nci", "rolebinding", "dev", *rights)
     project.write(
         "chipherd.toml",
         f"""
         [run]
         launch = "kubernetes"
-        launch-args = "--namespace ci"
+        launch-args = "--namespace ci --as dev"
         image = "{IMAGE}"
         shm-size = "100MiB"
         resource = {{ "google.com/tpu" = 4 }}
@@ -108,6 +109,7 @@ def test_the_flags_make_the_pod_and_a_failed_run_leaves_nothing(
     run.wait_for_output("didn't match Pod's node affinity/selector")
     (service,) = kubernetes.get("services", "--namespace=ci")
     pod = kubernetes.get("pods", "--namespace=ci")[0]["spec"]
+    assert pod["activeDeadlineSeconds"] == 4 * 3600
     assert pod["subdomain"] == service["metadata"]["name"]
     assert pod["containers"][0]["resources"]["limits"] == {"google.com/tpu": "4"}
 
@@ -166,11 +168,12 @@ def test_a_pending_job_is_explained(
 @pytest.mark.parametrize(
     "flags, words",
     [
-        (["--accelerator", "gpu"], "libnvidia-ml.so.1, which is not installed"),
+        (["--image", "Not a name"], "InvalidImageName"),
+        (["--resource", "nvidia.com/gpu=1"], "libnvidia-ml.so.1, which is not installed"),
         (["--python", "/no/$(CHIPHERD_POD)"], "stat /no/$(CHIPHERD_POD): no such file"),
         (["--resource", "memory=lots"], "quantities must match"),
     ],
-    ids=["worker", "container", "manifest"],
+    ids=["image", "worker", "container", "manifest"],
 )
 def test_a_failed_job_is_explained(
     project: Project, kubernetes: Kubernetes, flags: list[str], words: str

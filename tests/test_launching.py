@@ -21,6 +21,7 @@ SLURM, PODS = ["--launch", "slurm"], ["--launch", "kubernetes"]
         ([*SLURM, "--advertise", "a b"], 4, "a name or an IP address"),
         ([*SLURM, "--resource", "cpu=1"], 4, "--resource is for the other --launch"),
         ([*SLURM, "--launch-args=-t5"], 4, "has --time; use --worker-time"),
+        ([*SLURM, "--worker-time=0"], 4, "must have a limit"),
         ([*PODS, "--image", "a", "--volumes", "/a:/a"], 4, "Say it in a --pod-template"),
         ([*PODS, "--profile", "images"], 4, "Choose those of one image with --only"),
         (SLURM, 3, "cannot run sbatch"),

@@ -68,6 +68,15 @@ def test_for_each_file_when_asked(project, collect):
     )
 
 
+def test_a_rule_exempts_its_files_from_isolation(project):
+    project.write("chipherd.toml", '[[rule]]\npaths = ["warm"]\nisolate = "none"')
+    for name in ("warm/test_a", "warm/test_b", "test_c"):
+        project.module(f"{name}.py", "def test_it(): witness.record('ran', __name__)")
+    assert project.run("--isolate=file", devices=1).result == (0, {"passed": 3})
+    pid = {event.value: event.pid for event in project.events("ran")}
+    assert pid["test_a"] == pid["test_b"] != pid["test_c"]
+
+
 def test_a_sticky_error_excuses_no_other_error_in_the_last_teardown(project):
     project.module(
         "test_a.py",

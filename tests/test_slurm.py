@@ -11,8 +11,6 @@ from support.hardware import gpu_flags
 from support.project import Command, Project, wait_until
 from support.slurm import Slurm
 
-pytestmark = lab.only_in_lab("slurm")
-
 
 @pytest.fixture(scope="module")
 def cluster() -> Slurm:
@@ -33,7 +31,7 @@ def launch(project: Project, *flags: object, devices: int | None = 1, **options:
 
 def files_left(project: Project) -> list[Path]:
     """The workers' state and their logs."""
-    return [*project.scratch.glob("tmp/tmp.*"), *project.root.glob(".chipherd/chipherd-*")]
+    return [*project.scratch.glob("tmp/*"), *project.root.glob(".chipherd/chipherd-*")]
 
 
 def test_a_run_on_two_nodes_outlives_a_killed_worker(project: Project, slurm: Slurm) -> None:
@@ -110,6 +108,47 @@ def test_a_worker_has_only_the_gpus_of_its_job(project: Project, slurm: Slurm) -
     assert "FAILED on n2 (NonZeroExitCode), exit 3" in without.report.text("run")
     assert "hides all 2 GPUs" in without.report.text("run")
     assert without.output.count("note: job") == 1
+
+
+@pytest.mark.parametrize("flags", [["--gres=gpu:1"], []], ids=["gres", "whole node"])
+def test_gpus_that_are_granted_and_not_found_do_not_make_a_run_on_the_cpu(project, slurm, flags):
+    project.module("test_a.py", "def test_a(): pass")
+    run = launch(project, *flags, devices=None).wait()
+    assert run.code == 3 and "libnvidia-ml.so.1" in run.report.text("run")
+    assert launch(project, *flags, "--accelerator=cpu", devices=None).wait().code == 0
+
+
+def test_a_worker_that_will_never_come_is_not_waited_for(project, slurm):
+    lab.write_test_for_two_hosts(project)
+    run = launch(project, "--workers", 2, "--partition=second", env={"SBATCH_WAIT": "1"})
+    run.wait_for_output("no worker can take the remaining tests")
+    lab.call("scancel", *slurm.jobs("pending"))
+    assert run.wait().code == 1 and "2 hosts" in run.report.text("test_pair")
+    assert "--state-dir" not in run.output
+    assert launch(project, "--min-workers", 2).wait().code == 4
+
+
+def test_a_refused_replacement_leaves_the_others_at_work(project, slurm):
+    lab.write_waiting_tests(project, 4)
+    run = launch(project, "--workers", 2)
+    victim, _ = lab.wait_for_busy_workers(project, 2)
+    lab.call("scontrol", "update", "partitionname=usual", "state=drain")
+    try:
+        os.kill(lab.workers()[victim], signal.SIGKILL)
+        run.wait_for_output("request 3 has ended: sbatch failed")
+    finally:
+        lab.call("scontrol", "update", "partitionname=usual", "state=up")
+    project.record("go")
+    assert run.wait().result == (0, {"passed": 4})
+    assert f"job {victim[3:]} has ended" in run.output
+
+
+def test_ctrl_c_ends_the_submitting(project, slurm):
+    run = launch(project, "--workers", 9000, "--launch-args=--hold")
+    wait_until(slurm.jobs)
+    run.process.send_signal(signal.SIGINT)
+    assert run.wait().code == 2
+    assert slurm.jobs() == []
 
 
 def test_tests_begin_with_the_first_worker(project: Project, slurm: Slurm) -> None:

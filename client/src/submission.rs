@@ -162,6 +162,13 @@ impl Control {
         Ok(self.dialer.call(MAX_TIME_APART, confirm).await.map(drop)?)
     }
 
+    pub async fn expect_workers(&self, count: u32) -> Result<(), SubmitError> {
+        let request = v1::ExpectWorkersRequest { run: self.run.0, count };
+        let tell =
+            |connection| async move { RunsClient::new(connection).expect_workers(request).await };
+        Ok(self.dialer.call(MAX_TIME_APART, tell).await.map(drop)?)
+    }
+
     pub async fn cancel(&self, stop: Stop) -> Result<(), SubmitError> {
         let request = &v1::CancelRequest { run: self.run.0, stop: stop.to_wire() };
         let cancel =

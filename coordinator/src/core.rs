@@ -25,6 +25,7 @@ pub enum Step {
     Drain(WorkerId, bool),
     Restore(WorkerId, u32),
     Plan,
+    ExpectWorkers(RunId, u32),
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -100,6 +101,7 @@ impl Core {
                 scheduler.submit(now, run, &submitted.spec, histories);
                 self.runs.insert(run, *submitted);
             }
+            Step::ExpectWorkers(run, count) => scheduler.expect_workers(run, count),
             Step::Confirm(run, variant) => scheduler.confirm(run, variant),
             Step::Cancel(run, stop) => scheduler.cancel(now, run, &stop),
             Step::Drain(worker, drains) => scheduler.drain(now, worker, drains),

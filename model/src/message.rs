@@ -208,9 +208,9 @@ pub struct ListedFile {
     pub names_group: bool,
     /// What its unmarked tests get, if not one device.
     pub need: Option<Need>,
-    /// A rule gives it a process of its own.
+    /// Whether it gets a process of its own, if a rule says.
     #[serde(default)]
-    pub is_isolated: bool,
+    pub is_isolated: Option<bool>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

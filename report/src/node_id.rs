@@ -1,4 +1,4 @@
-//! The only place where a node ID is taken apart, and only to show it as pytest would.
+//! Takes a node ID apart, to show it as pytest would. The scheduler never does.
 
 /// The path, and the rest from the first `::` on.
 pub fn split(id: &str) -> (&str, &str) {

@@ -22,6 +22,8 @@ pub const LAST_RERUN: &str = "last-rerun.json";
 #[derive(Clone, Copy, PartialEq)]
 pub enum Standing {
     Whole,
+    /// `--collect-only`, after which the last run's failures still stand.
+    Listing,
     /// It has run all that was open, so what it leaves is all that still is.
     Rerun,
     /// A replay, or a rerun that may have left something out.
@@ -55,6 +57,7 @@ impl Outputs {
     pub fn new(terminal: Terminal, files: Files) -> Result<Self, WriteError> {
         let (fallback, saved) = match files.standing {
             Standing::Whole => ("junit.xml", Some(LAST_RUN)),
+            Standing::Listing => ("junit.xml", None),
             Standing::Rerun => ("again.xml", Some(LAST_RERUN)),
             Standing::Aside => ("again.xml", None),
         };
@@ -191,6 +194,7 @@ impl Outputs {
 
 /// For a run that is refused before it has outputs: CI must not pick up an earlier run's.
 pub fn discard(path: &Path) {
+    junit::remove_old_parts(path);
     if path.is_file() {
         let _ = Destination::claim(path);
     }

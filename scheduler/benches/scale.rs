@@ -107,7 +107,7 @@ impl World {
                 names_larger_need: has_large_test(file),
                 names_group: false,
                 need: None,
-                is_isolated: false,
+                is_isolated: None,
             }
         });
         listed.collect()

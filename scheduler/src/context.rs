@@ -1,3 +1,4 @@
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use chipherd_model::{Command, Order, ProcessRef, RunId, WorkerId};
@@ -13,6 +14,8 @@ pub struct Context {
     pub now: Duration,
     pub fleet: Fleet,
     pub images: Images,
+    /// For each run that a cluster starts workers for: how many are here or may still come.
+    pub launched: BTreeMap<RunId, usize>,
     #[serde(skip)]
     pub outputs: Vec<Output>,
     /// Processes whose devices another variant has claimed.

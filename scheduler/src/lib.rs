@@ -51,8 +51,6 @@ pub struct Scheduler {
 struct Run {
     submitted: Duration,
     priority: i32,
-    /// Less those that have been released.
-    launched_workers: usize,
     /// The workers that keep something for its ended variants.
     checkouts: BTreeSet<WorkerId>,
     /// Those that have not ended.
@@ -77,6 +75,9 @@ impl Scheduler {
             variants: spec.variants.iter().map(VariantSpec::heading).collect(),
         };
         self.context.outputs.push(Output::Event(run, Event { at: Duration::ZERO, what }));
+        if spec.launched_workers > 0 {
+            self.context.launched.insert(run, spec.launched_workers as usize);
+        }
         let mut histories = histories.into_iter();
         let variants = (0..).map(VariantId).zip(&spec.variants).map(|(id, own)| {
             let histories = histories.next().unwrap_or_default();
@@ -87,7 +88,6 @@ impl Scheduler {
             Run {
                 submitted: now,
                 priority: spec.priority,
-                launched_workers: spec.launched_workers as usize,
                 checkouts: BTreeSet::new(),
                 variants: variants.collect(),
             },
@@ -99,6 +99,11 @@ impl Scheduler {
         if let Some(variant) = find(&mut self.runs, run, variant) {
             variant.confirm();
         }
+    }
+
+    /// So many of the workers that were launched for the run are here, or may still come.
+    pub fn expect_workers(&mut self, run: RunId, count: u32) {
+        self.context.launched.entry(run).and_modify(|it| *it = count as usize);
     }
 
     pub fn cancel(&mut self, now: Duration, run: RunId, stop: &Stop) {
@@ -211,6 +216,7 @@ impl Scheduler {
                     .iter()
                     .for_each(|worker| self.context.tell_worker(*worker, *id, Order::ForgetRun));
                 self.context.images.run_ended(*id);
+                self.context.launched.remove(id);
                 let event = Event { at: now.saturating_sub(run.submitted), what: RunEvent::Ended };
                 self.context.outputs.push(Output::Event(*id, event));
             }

@@ -6,16 +6,9 @@ import subprocess
 from contextlib import suppress
 from pathlib import Path
 
-import pytest
-
 from .project import Command, Project, wait_until
 
 ADDRESS = "10.77.0.1"
-
-
-def only_in_lab(engine: str) -> pytest.MarkDecorator:
-    reason = f"needs the lab that `scripts/test-cluster {engine}` makes"
-    return pytest.mark.skipif(os.environ.get("CHIPHERD_LAB") != engine, reason=reason)
 
 
 def call(*argv: object, stdin: str = "") -> str:

@@ -13,6 +13,7 @@ pub fn execute(flags: &DevicesFlags) -> Result<(), Failure> {
 
 fn json(hardware: &Hardware, offer: &Offer) -> String {
     let json = serde_json::json!({
+        "version": 1,
         "host": offer.name,
         "cores": hardware.host.cores,
         "memory_bytes": hardware.host.memory_bytes,

@@ -10,6 +10,7 @@ use chipherd_model::{
     Attempt, Event, RunEvent, RunState, Stop, StopCause, VariantEvent, VariantId,
 };
 use chipherd_proto::{Address, Identity, Token};
+use tokio::sync::mpsc;
 
 use crate::failure::{Failure, on_this_host};
 use crate::flags::advertised;
@@ -21,6 +22,9 @@ const REMOVAL_PATIENCE: Duration = Duration::from_secs(60);
 pub struct Launched {
     launch: Launch,
     pending: Vec<String>,
+    control: Control,
+    /// The coordinator must hear these in their order.
+    expected: mpsc::UnboundedSender<u32>,
 }
 
 /// Has the coordinator listen, behind a token and a certificate that serve only this run.
@@ -58,16 +62,24 @@ pub async fn invite(
         token: made.worker_token,
         authority: made.authority,
         flags: plan.worker_flags(),
+        names_kind: plan.device_options().kind.is_some(),
     })
 }
 
 impl Launched {
-    pub fn begin(engine: Box<dyn Engine>, invitation: Invitation) -> Self {
-        Self { launch: Launch::begin(engine, invitation), pending: Vec::new() }
+    pub fn begin(engine: Box<dyn Engine>, invitation: Invitation, control: &Control) -> Self {
+        let ((expected, mut counts), teller) = (mpsc::unbounded_channel(), control.clone());
+        tokio::spawn(async move {
+            while let Some(count) = counts.recv().await {
+                let _ = teller.expect_workers(count).await;
+            }
+        });
+        let (launch, control) = (Launch::begin(engine, invitation), control.clone());
+        Self { launch, pending: Vec::new(), control, expected }
     }
 
     /// The cluster's news as events of the run, which is stopped if it can get no worker.
-    pub fn news(&mut self, at: Duration, control: &Control) -> Vec<Event> {
+    pub fn news(&mut self, at: Duration) -> Vec<Event> {
         let mut events = Vec::new();
         for news in self.launch.news() {
             match news {
@@ -76,8 +88,9 @@ impl Launched {
                     events.push(Event { at, what });
                 }
                 News::Pending(reasons) => self.pending = reasons,
+                News::Expected(count) => drop(self.expected.send(count)),
                 News::Hopeless(why) => {
-                    let (control, stop) = (control.clone(), Stop::new(StopCause::Broken, why));
+                    let (control, stop) = (self.control.clone(), Stop::new(StopCause::Broken, why));
                     tokio::spawn(async move { control.cancel(stop).await });
                 }
             }

@@ -46,7 +46,10 @@ pub async fn drain(flags: DrainFlags) -> Result<(), Failure> {
 
 pub async fn restore(flags: RestoreFlags) -> Result<(), Failure> {
     Pool(flags.pool.dialer()?).restore(&flags.worker, flags.device).await.map_err(refused)?;
-    print("It takes tests again.")
+    print(match flags.device {
+        Some(_) => "That device is out of quarantine. A drained worker stays drained.",
+        None => "It takes tests again.",
+    })
 }
 
 fn refused(error: SubmitError) -> Failure {

@@ -26,19 +26,22 @@ type Feed = Result<Vec<Event>, Stop>;
 
 pub async fn execute(plan: Plan) -> Result<Verdict, Failure> {
     let (flags, hosts) = (plan.flags(), &plan.flags().hosts);
+    // First of all, so that no report of an earlier run is left if this one is refused.
+    let named = plan.variants.iter().flat_map(|it| it.flags.named_outputs());
+    named.for_each(|it| chipherd_report::discard(&it));
     plan.variants.iter().try_for_each(|it| it.flags.hosts.check())?;
     if flags.config.dry_run {
         return super::print(&chipherd_report::printable(&plan.show())).map(|()| Verdict::Passed);
     }
+    let state_dir = StateDir::open(flags.state_dir.as_deref())?;
+    let socket = ShellSocket::if_needed(&plan)?;
+    let mut outputs = open_outputs(&plan, state_dir.path(), socket.as_ref())?;
     let pool =
         hosts.coordinator.as_ref().map(|it| flags.access.dialer(&flags.dial, it)).transpose()?;
     let listen = hosts.listen.as_ref().filter(|_| hosts.launch.launch.is_none());
     let access = listen.map(|it| flags.access.access(&flags.serve, it)).transpose()?;
     let subject = plan.subject()?;
     let mut spec = plan.spec(subject.as_ref())?;
-    let state_dir = StateDir::open(flags.state_dir.as_deref())?;
-    let socket = ShellSocket::if_needed(&plan)?;
-    let mut outputs = open_outputs(&plan, state_dir.path(), socket.as_ref())?;
     let secrets = chipherd_client::secrets::gather(&spec).map_err(Failure::usage)?;
     let is_for_gate = hosts.coordinator.is_some() || flags.json.is_some();
     if let Some(why) =
@@ -73,7 +76,7 @@ pub async fn execute(plan: Plan) -> Result<Verdict, Failure> {
     if hosts.coordinator.is_some() {
         tracing::info!("submitted as run {run}");
     }
-    let mut launched = engine.zip(invitation).map(|(it, to)| Launched::begin(it, to));
+    let mut launched = engine.zip(invitation).map(|(it, to)| Launched::begin(it, to, &control));
     let (sender, feed) = mpsc::channel(1);
     let interrupt = tokio::spawn(cancel_on_signal(signals, control.clone(), sender.clone()));
     tokio::spawn(relay(submission, sender));
@@ -108,7 +111,6 @@ pub async fn execute(plan: Plan) -> Result<Verdict, Failure> {
     }
 }
 
-/// First of all, so that no report of an earlier run is left if this one is refused.
 fn open_outputs(
     plan: &Plan,
     state_dir: &Path,
@@ -183,7 +185,7 @@ async fn present(
     while !outputs.state().ended {
         if let Some(launched) = launched.as_mut().filter(|_| !outputs.state().variants.is_empty()) {
             let at = start.elapsed().max(outputs.state().elapsed);
-            launched.news(at, control).iter().for_each(|event| outputs.handle(event));
+            launched.news(at).iter().for_each(|event| outputs.handle(event));
         }
         let mut events = match tokio::time::timeout(REFRESH_INTERVAL, feed.recv()).await {
             Ok(Some(Ok(events))) => events,
@@ -221,7 +223,7 @@ fn settle_report_path(event: &Event, plan: &Plan, outputs: &mut Outputs, control
     };
     let Some(path) = &settings.junit_path else { return };
     let claimed = match plan.standing {
-        Standing::Whole => outputs.add_report(*variant, Path::new(path)),
+        Standing::Whole | Standing::Listing => outputs.add_report(*variant, Path::new(path)),
         Standing::Rerun | Standing::Aside => Ok(()),
     };
     let (variant, control) = (*variant, control.clone());

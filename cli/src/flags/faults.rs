@@ -3,7 +3,7 @@ use std::time::Duration;
 use chipherd_model::{Limits, Policy};
 use clap::{Args, ValueEnum};
 
-use super::values::{duration, size};
+use super::values::{MAX_DURATION, duration, size};
 
 #[derive(Args)]
 #[command(next_help_heading = "When things go wrong")]
@@ -14,7 +14,7 @@ pub struct FaultFlags {
     /// End the run, with exit 2, if it takes longer
     #[arg(long, value_name = "DURATION", value_parser = duration)]
     run_timeout: Option<Duration>,
-    /// How long pytest may take to start [default: 10m, or --timeout but at least 30s]
+    /// How long pytest may take to start; 0 is no limit [default: 10m, or --timeout but at least 30s]
     #[arg(long, value_name = "DURATION", value_parser = duration)]
     startup_timeout: Option<Duration>,
     /// Try a failed test again up to N times, in a fresh process and on another device
@@ -42,7 +42,10 @@ enum Isolate {
 
 impl FaultFlags {
     pub fn limits(&self) -> Limits {
-        let (timeout, startup_timeout) = (limit(self.timeout), limit(self.startup_timeout));
+        let (timeout, startup_timeout) = (
+            limit(self.timeout),
+            self.startup_timeout.map(|it| limit(Some(it)).unwrap_or(MAX_DURATION)),
+        );
         Limits { timeout, startup_timeout, memory_bytes: self.memory_limit }
     }
 

@@ -13,8 +13,8 @@ use super::launch::{Cluster, LaunchFlags};
 use super::values::{duration, glob, label};
 use crate::failure::Failure;
 
-/// These describe this host's devices, and mean nothing to a run that does not use them.
-const LOCAL_ONLY: [&str; 5] =
+/// These describe the devices of the run's own workers, and mean nothing to a run that has none.
+pub const OF_WORKERS_HOST: [&str; 5] =
     ["simulate", "per_device", "share_busy_gpus", "sysroot", "nvml_library"];
 const USUAL_WAIT: Duration = Duration::from_secs(60);
 /// A cluster's queue takes longer than a worker's start.
@@ -24,13 +24,13 @@ const WAIT_FOR_CLUSTER: Duration = Duration::from_secs(30 * 60);
 #[command(next_help_heading = "Several hosts")]
 pub struct HostFlags {
     /// Submit the run to the `chipherd coordinator` at host:port
-    #[arg(long, value_name = "ADDR", conflicts_with = "listen", conflicts_with_all = LOCAL_ONLY)]
+    #[arg(long, value_name = "ADDR", conflicts_with = "listen", conflicts_with_all = OF_WORKERS_HOST)]
     pub coordinator: Option<Address>,
     /// Let workers join this run at host:port
     #[arg(long, value_name = "ADDR")]
     pub listen: Option<Address>,
     /// Run no tests on this host
-    #[arg(long, requires = "listen", conflicts_with_all = LOCAL_ONLY)]
+    #[arg(long, requires = "listen", conflicts_with_all = OF_WORKERS_HOST)]
     no_local_worker: bool,
     /// Start when this many workers have joined, this host's own included
     #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u32).range(1..))]

@@ -24,7 +24,7 @@ pub struct LaunchFlags {
     #[arg(long, value_name = "N", requires = "launch", value_parser = clap::value_parser!(u32).range(1..=10_000))]
     pub workers: Option<u32>,
     /// How long the cluster lets a worker run [default: --run-timeout, or else 4h]
-    #[arg(long, value_name = "DURATION", requires = "launch", value_parser = duration)]
+    #[arg(long, value_name = "DURATION", requires = "launch", value_parser = time_limit)]
     pub worker_time: Option<Duration>,
     /// Where workers reach this host [default: --listen's, or else a guess]
     #[arg(long, value_name = "HOST[:PORT]", requires = "launch", value_parser = advertised)]
@@ -66,7 +66,9 @@ impl LaunchFlags {
         ];
         let is_foreign = |owner| self.launch.is_some_and(|it| it != owner);
         match owners.iter().find(|(_, is_given, owner)| *is_given && is_foreign(*owner)) {
-            Some((flag, ..)) => Err(Failure::usage(format!("{flag} is for the other --launch"))),
+            Some((flag, ..)) => Err(Failure::usage(format!(
+                "{flag} is for the other --launch; if chipherd.toml sets it, move it to a profile"
+            ))),
             None => Ok(()),
         }
     }
@@ -77,4 +79,11 @@ pub fn advertised(text: &str) -> Result<Address, &'static str> {
     let forms = [text.to_owned(), format!("{text}:0"), format!("[{text}]:0")];
     let address = forms.iter().find_map(|form| form.parse().ok());
     address.ok_or("it takes a name or an IP address, perhaps with :port")
+}
+
+fn time_limit(text: &str) -> Result<Duration, String> {
+    match duration(text)? {
+        Duration::ZERO => Err("a cluster's workers must have a limit, such as 12h".into()),
+        limit => Ok(limit),
+    }
 }

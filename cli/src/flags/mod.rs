@@ -19,6 +19,7 @@ use clap::{Arg, ArgMatches, Args, CommandFactory, FromArgMatches, Parser, Subcom
 
 use self::devices::DeviceFlags;
 pub use self::gate::GateFlags;
+pub use self::hosts::OF_WORKERS_HOST;
 pub use self::launch::{Cluster, advertised};
 pub use self::pool::*;
 pub use self::reports::{HistoryFlags, ReportCommand};
@@ -62,7 +63,10 @@ pub enum Command {
     #[command(after_help = examples::SHELL)]
     Shell(ShellFlags),
     /// Offer this host's devices to a coordinator
-    #[command(after_help = examples::WORKER)]
+    #[command(after_help = examples::WORKER, mut_args = reworded(
+        "token_file",
+        "Read the token from this file [default: the variable CHIPHERD_WORKER_TOKEN, or else CHIPHERD_TOKEN]",
+    ))]
     Worker(Box<WorkerFlags>),
     /// Share workers between the runs that clients submit
     #[command(after_help = examples::COORDINATOR)]
@@ -103,7 +107,17 @@ pub struct DevicesFlags {
 
 /// For a command that has `run`'s flags, and something else in the place of its paths.
 fn operands(name: &'static str, help: &'static str) -> impl Fn(Arg) -> Arg {
-    move |arg| if arg.get_id() == "paths" { arg.value_name(name).help(help) } else { arg }
+    let junit = "Where to write the JUnit report [default: again.xml in the state folder]";
+    move |arg| match arg.get_id().as_str() {
+        "paths" => arg.value_name(name).help(help),
+        // A replay has one process and one try.
+        "retries" | "fail_on_flaky" | "isolate" | "escalate_skips" => arg.hide(name == "TEST"),
+        _ => reworded("junit", junit)(arg),
+    }
+}
+
+fn reworded(id: &'static str, help: &'static str) -> impl Fn(Arg) -> Arg {
+    move |arg| if arg.get_id() == id { arg.help(help) } else { arg }
 }
 
 /// Also returns the command's own matches, which tell the flags that were given from defaults.

@@ -116,6 +116,13 @@ enum When {
 }
 
 impl ImageFlags {
+    /// Whether there are settings for a container, and nothing was said of an image.
+    pub fn lacks_image(&self) -> bool {
+        let is_set =
+            !self.volumes.is_empty() || !self.container_args.is_empty() || self.shm_size.is_some();
+        is_set && self.image.is_none() && !self.no_image
+    }
+
     pub fn container(&self) -> Option<Container> {
         Some(Container {
             image: self.image.clone().filter(|_| !self.no_image)?,

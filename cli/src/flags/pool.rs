@@ -29,7 +29,7 @@ pub struct WorkerFlags {
     pub name: Option<String>,
     /// The name or IP address at which other workers reach it, for tests that span hosts
     /// [default: the address from which it dials]
-    #[arg(long, value_name = "HOST", value_parser = NonEmptyStringValueParser::new())]
+    #[arg(long, value_name = "HOST", value_parser = super::values::host)]
     pub advertise: Option<String>,
     /// Something that runs can require of a worker
     #[arg(long = "label", value_name = "KEY=VALUE", value_parser = label)]

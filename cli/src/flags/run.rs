@@ -114,6 +114,12 @@ impl RunFlags {
         }
     }
 
+    pub fn only_collects(&self) -> bool {
+        self.pytest_args
+            .iter()
+            .any(|it| ["--collect-only", "--collectonly", "--co"].contains(&&**it))
+    }
+
     /// Absolute, since planning may move to another folder.
     pub fn named_outputs(&self) -> Vec<PathBuf> {
         let all =

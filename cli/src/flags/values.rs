@@ -7,7 +7,7 @@ use chipherd_model::Offer;
 use clap::builder::RangedI64ValueParser;
 
 /// Longer durations are surely mistakes, and could overflow a clock.
-const MAX_DURATION: Duration = Duration::from_secs(365 * 24 * 3600);
+pub const MAX_DURATION: Duration = Duration::from_secs(365 * 24 * 3600);
 
 pub fn count() -> RangedI64ValueParser<u32> {
     clap::value_parser!(u32).range(1..=i64::from(Offer::MAX_COUNT))
@@ -32,6 +32,12 @@ pub fn variable(text: &str) -> Result<String, &'static str> {
     let is_name =
         !text.is_empty() && text.chars().all(|it| it.is_ascii_alphanumeric() || it == '_');
     is_name.then(|| text.into()).ok_or("it takes the name of a variable, and never its value")
+}
+
+pub fn host(text: &str) -> Result<String, &'static str> {
+    let is_host = text.parse::<std::net::Ipv6Addr>().is_ok()
+        || (!text.contains(':') && format!("{text}:0").parse::<chipherd_proto::Address>().is_ok());
+    is_host.then(|| text.into()).ok_or("it takes a name or an IP address, with no port")
 }
 
 pub fn hold_number(text: &str) -> Result<u64, &'static str> {

@@ -51,7 +51,7 @@ impl Plan {
         let wanted: Rerun = match &reports[..] {
             [] => {
                 let whole = invocation.recall(None)?;
-                let rerun = Run::read(&invocation.state_dir().join(LAST_RERUN)).ok();
+                let rerun = Run::read(&invocation.state_dir()?.join(LAST_RERUN)).ok();
                 let has_run =
                     |it: &Run<Abridged>| it.id > whole.id && matches!(it.exit_code, Some(0..=2));
                 again::of_run(&rerun.filter(has_run).unwrap_or(whole))
@@ -148,7 +148,7 @@ impl Invocation {
 
     /// Reads a run, and puts its flags under the user's. Of another than the last, only the profile is known.
     fn recall(&mut self, path: Option<&Path>) -> Result<Run<Abridged>, Failure> {
-        let state_dir = self.state_dir();
+        let state_dir = self.state_dir()?;
         let last = state_dir.join(LAST_RUN);
         if path.is_none() && !last.exists() {
             return Err(Failure::usage(format!(

@@ -11,12 +11,9 @@ use chipherd_model::{Container, DeviceKind, placeholder};
 use super::Plan;
 use super::keys::Keys;
 use crate::failure::Failure;
-use crate::flags::Cluster;
+use crate::flags::{Cluster, OF_WORKERS_HOST};
 
 const USUAL_WORKER_TIME: Duration = Duration::from_secs(4 * 3600);
-/// With `--launch`, these describe the workers' hosts.
-const FOR_WORKERS: [&str; 5] =
-    ["simulate", "per-device", "share-busy-gpus", "sysroot", "nvml-library"];
 
 impl Plan {
     /// Nothing is asked of the cluster yet.
@@ -31,7 +28,7 @@ impl Plan {
             time: launch.worker_time.or(longest).unwrap_or(USUAL_WORKER_TIME),
             args: launch.launch_args.clone(),
         };
-        Ok(Some(match cluster {
+        let engine: Box<dyn Engine> = match cluster {
             Cluster::Slurm => {
                 let options = slurm::Options {
                     partition: launch.partition.clone(),
@@ -56,7 +53,15 @@ impl Plan {
                 };
                 Box::new(Kubernetes::new(demand, options)?)
             }
-        }))
+        };
+        let least = self.variants.iter().map(|it| it.flags.hosts.min_workers).max();
+        match least.filter(|least| *least > engine.workers()) {
+            Some(least) => Err(Failure::usage(format!(
+                "--min-workers is {least}, and --workers only {}",
+                engine.workers()
+            ))),
+            None => Ok(Some(engine)),
+        }
     }
 
     fn pod_container(&self) -> Result<Option<Container>, Failure> {
@@ -83,8 +88,9 @@ impl Plan {
     /// The flags that launched workers get from the run.
     pub fn worker_flags(&self) -> Vec<String> {
         let settings = self.variants[0].settings.iter();
-        let settings =
-            Vec::from_iter(settings.filter(|it| FOR_WORKERS.contains(&&*it.key)).cloned());
+        let settings = Vec::from_iter(
+            settings.filter(|it| OF_WORKERS_HOST.contains(&&*it.key.replace('-', "_"))).cloned(),
+        );
         let words = Keys::new().words(&settings);
         let mut flags = Vec::from_iter(words.iter().map(|it| it.to_string_lossy().into_owned()));
         // So that a worker without such devices fails, and is not just passed over.

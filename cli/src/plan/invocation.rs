@@ -2,13 +2,15 @@
 
 use std::path::{Path, PathBuf};
 
-use chipherd_client::config::{self, Config};
+use chipherd_client::config::{self, Choice, Config};
 use clap::ArgMatches;
 
 use super::given;
 use super::keys::{Keys, Setting, texts_of};
 use crate::failure::Failure;
 use crate::state_dir::DEFAULT;
+
+const STATE_DIR: &str = "state-dir";
 
 pub struct Invocation {
     pub(super) keys: Keys,
@@ -46,19 +48,43 @@ impl Invocation {
         Ok(Self { keys, given, config, below })
     }
 
-    pub(super) fn state_dir(&self) -> PathBuf {
+    /// What the flags choose from the file.
+    pub(super) fn choice(&self) -> Result<Choice, Failure> {
+        let choosing =
+            self.given.iter().filter(|it| ["profile", "only", "set"].contains(&&*it.key));
+        let asked =
+            self.keys.parse(&Vec::from_iter(choosing.cloned())).map_err(Failure::usage)?.config;
+        Ok(Choice {
+            profile: asked.profile,
+            only: asked.only,
+            set: asked.set,
+            templates: Vec::new(),
+        })
+    }
+
+    pub(super) fn state_dir(&self) -> Result<PathBuf, Failure> {
         let flag =
-            self.given.iter().find(|it| it.key == "state-dir").and_then(|it| it.values.last());
-        flag.map_or_else(
-            || self.config.default_of("state-dir").unwrap_or(DEFAULT).into(),
-            |(it, _)| it.into(),
-        )
+            self.given.iter().rfind(|it| it.key == STATE_DIR).and_then(|it| it.values.last());
+        match flag {
+            Some((path, _)) => Ok(path.into()),
+            None => state_dir_in(&self.config, &self.choice()?, &self.keys),
+        }
     }
 }
 
 /// That of a run from here with no flag.
 pub fn usual_state_dir() -> Result<PathBuf, Failure> {
-    let config = Config::find(&current_folder()?, &Keys::new().all).map_err(Failure::usage)?;
-    let root = config.path.as_deref().and_then(Path::parent).unwrap_or(Path::new(""));
-    Ok(root.join(config.default_of("state-dir").unwrap_or(DEFAULT)))
+    let (keys, folder) = (Keys::new(), current_folder()?);
+    let config = Config::find(&folder, &keys.all).map_err(Failure::usage)?;
+    let root = config.path.as_deref().and_then(Path::parent).unwrap_or(&folder);
+    // `{root}` is filled with the current folder.
+    std::env::set_current_dir(root).map_err(Failure::usage)?;
+    let found = state_dir_in(&config, &Choice::default(), &keys);
+    std::env::set_current_dir(&folder).map_err(Failure::usage)?;
+    Ok(if root == folder { found? } else { root.join(found?) })
+}
+
+fn state_dir_in(config: &Config, choice: &Choice, keys: &Keys) -> Result<PathBuf, Failure> {
+    let named = keys.get(STATE_DIR).map(|key| config.value_of(key, choice, &keys.all));
+    Ok(named.transpose().map_err(Failure::usage)?.flatten().unwrap_or(DEFAULT.into()).into())
 }

@@ -48,19 +48,14 @@ pub struct Variant {
 
 impl Invocation {
     pub fn plan(self) -> Result<Plan, Failure> {
+        let asked = self.choice()?;
         let Self { keys, given, config, below } = self;
-        let choosing: Vec<_> = given
-            .iter()
-            .filter(|it| ["profile", "only", "set"].contains(&&*it.key))
-            .cloned()
-            .collect();
-        let asked = keys.parse(&choosing).map_err(Failure::usage)?.config;
         let has_templates = config.path.is_some() || !asked.set.is_empty();
         let templates = TEMPLATES
             .iter()
             .flat_map(|key| texts_of(&given, key).into_iter().map(|text| (key.to_string(), text)))
             .collect();
-        let choice = Choice { profile: asked.profile, only: asked.only, set: asked.set, templates };
+        let choice = Choice { templates, ..asked };
         let all = config
             .variants(&choice, &keys.all, &|key, value| keys.takes(key, value))
             .map_err(Failure::usage)?;
@@ -91,14 +86,9 @@ impl Invocation {
         }
         check_whole_run(&variants, &config)?;
         let repeat_command = given::repeat_command(&keys, &given, below.as_deref());
-        Ok(Plan {
-            variants,
-            config_path: config.path,
-            repeat_command,
-            given,
-            shortfall,
-            standing: Standing::Whole,
-        })
+        let only_lists = variants.iter().all(|it| it.flags.only_collects());
+        let standing = if only_lists { Standing::Listing } else { Standing::Whole };
+        Ok(Plan { variants, config_path: config.path, repeat_command, given, shortfall, standing })
     }
 }
 

@@ -22,6 +22,9 @@ impl Plan {
         let variants = self.variants.iter().map(|it| self.request(it).into_spec(&secrets));
         let Waits { min_workers, worker_wait, run_timeout } = waits(flags);
         self.warn_of_idle_rules();
+        if self.variants.iter().all(|it| it.flags.image.lacks_image()) {
+            tracing::warn!("--volumes, --shm-size and --container-args do nothing without --image");
+        }
         Ok(RunSpec {
             variants: variants.collect::<Result<_, _>>().map_err(Failure::usage)?,
             min_workers,

@@ -15,7 +15,7 @@ use std::path::{Path, PathBuf};
 use self::document::Node;
 use self::layer::Layer;
 pub use self::layer::{Item, Key, OWN_KEYS, Shape};
-use self::matrix::Matrix;
+use self::matrix::{Cell, Matrix};
 pub use self::problem::ConfigError;
 use self::problem::{Problem, unknown};
 pub use self::variants::{Choice, SELECTING_VARIABLES, Variant, Variants};
@@ -102,9 +102,20 @@ impl Config {
         })
     }
 
-    /// As `[run]` has it, unfilled.
-    pub fn default_of(&self, key: &str) -> Option<&str> {
-        Some(&self.defaults.settings.get(key)?.first()?.text)
+    /// A key of the whole run, where the rest may not yet make sense.
+    pub fn value_of(
+        &self,
+        key: &Key,
+        choice: &Choice,
+        keys: &[Key],
+    ) -> Result<Option<String>, ConfigError> {
+        let find = || {
+            let layer =
+                self.defaults.clone().under(&self.profile(choice.profile.as_deref())?, keys);
+            let variant = choice.variant(&layer, &Cell::default(), std::slice::from_ref(key))?;
+            Ok(variant.settings.into_values().flatten().next().map(|it| it.text))
+        };
+        find().map_err(|problem| ConfigError { path: self.path.clone(), problem })
     }
 
     pub fn error(&self, line: Option<usize>, message: impl Into<String>) -> ConfigError {

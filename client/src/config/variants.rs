@@ -187,7 +187,12 @@ impl Choice {
         })
     }
 
-    fn variant(&self, layer: &Layer, cell: &Cell, keys: &[Key]) -> Result<Variant, Problem> {
+    pub(super) fn variant(
+        &self,
+        layer: &Layer,
+        cell: &Cell,
+        keys: &[Key],
+    ) -> Result<Variant, Problem> {
         let (name, profile) = (cell.name(), self.profile.clone().unwrap_or_default());
         let in_path = [&*name, &profile, "junit"]
             .into_iter()

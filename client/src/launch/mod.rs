@@ -29,9 +29,13 @@ pub trait Engine: Send {
     fn own_host(&self) -> Result<String, LaunchError>;
     /// A shell script that removes all that [`Self::start`] may have made, and waits until it is gone.
     fn removal(&self) -> String;
-    /// Asks for the workers, and says under what name the user finds them. After a removal it can
-    /// be called again.
-    fn start(&mut self, invitation: &Invitation) -> Result<String, LaunchError>;
+    /// Asks for the workers while they are wanted, and says under what name the user finds them.
+    /// After a removal it can be called again.
+    fn start(
+        &mut self,
+        invitation: &Invitation,
+        is_wanted: &dyn Fn() -> bool,
+    ) -> Result<String, LaunchError>;
     /// Looks at the workers, and sees to it that lost ones are replaced.
     fn tend(&mut self) -> Result<Survey, LaunchError>;
     /// The output of a worker that has ended, if it can be had.
@@ -58,6 +62,9 @@ pub struct Invitation {
     pub authority: String,
     /// Further flags of `chipherd worker`.
     pub flags: Vec<String>,
+    /// Whether those name a kind of device. If not, a worker must find the kind that its cluster has
+    /// given it, or else a broken driver would make a green run on the CPU.
+    pub names_kind: bool,
 }
 
 pub struct Survey {
@@ -103,6 +110,13 @@ impl Invitation {
             format!("--leave-after={}", LEAVE_AFTER.as_secs()),
         ];
         own.into_iter().chain(self.flags.iter().cloned()).collect()
+    }
+}
+
+impl Survey {
+    fn gone_for_good(&self) -> u32 {
+        let is_gone = |state: &State| matches!(state, State::Released | State::Failed(_));
+        self.workers.iter().filter(|(_, state)| is_gone(state)).count() as u32
     }
 }
 

@@ -13,6 +13,8 @@ pub enum News {
     Note(String),
     /// Why workers are still pending. It replaces the last such list.
     Pending(Vec<String>),
+    /// So many workers are running, or may still come.
+    Expected(u32),
     /// No worker is left, and none will come.
     Hopeless(String),
 }

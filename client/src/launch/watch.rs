@@ -1,6 +1,6 @@
 //! Starts the workers and follows them, on a thread of its own.
 
-use std::sync::mpsc::{self, RecvTimeoutError};
+use std::sync::mpsc::{self, RecvTimeoutError, TryRecvError};
 use std::time::{Duration, Instant};
 
 use chipherd_model::text;
@@ -89,7 +89,9 @@ impl Watch {
     }
 
     fn start(&mut self) -> Result<Ending, LaunchError> {
-        let name = self.engine.start(&self.invitation)?;
+        self.tell(News::Expected(self.engine.workers()));
+        let is_wanted = || self.nudged.try_recv() != Err(TryRecvError::Disconnected);
+        let name = self.engine.start(&self.invitation, &is_wanted)?;
         let workers = text::count(self.engine.workers() as usize, "worker");
         let address = &self.invitation.address;
         self.tell(News::Note(format!("asked for {workers} as {name}, to join at {address}")));
@@ -98,6 +100,7 @@ impl Watch {
 
     fn follow(&mut self) -> Ending {
         let (mut story, mut quiet_since) = (Story::default(), Instant::now());
+        let mut expected = self.engine.workers();
         loop {
             let pause = (quiet_since.elapsed() / 4).clamp(SHORTEST_PAUSE, LONGEST_PAUSE);
             match self.nudged.recv_timeout(pause) {
@@ -123,6 +126,11 @@ impl Watch {
                     true => Ending::Starved(why),
                     false => Ending::Hopeless(why),
                 };
+            }
+            // What follows the last one's end is decided above.
+            let left = self.engine.workers().saturating_sub(survey.gone_for_good()).max(1);
+            if std::mem::replace(&mut expected, left) != left {
+                self.tell(News::Expected(left));
             }
         }
     }

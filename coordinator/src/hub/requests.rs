@@ -43,6 +43,7 @@ pub enum Input {
     },
     Secrets(WorkerId, RunId, Reply<Secrets>),
     Confirm(RunId, VariantId, Reply<()>),
+    ExpectWorkers(RunId, u32, Reply<()>),
     Cancel(RunId, Stop, Reply<()>),
     Status(Reply<PoolStatus>),
     Drain(String, Reply<()>),
@@ -73,6 +74,9 @@ impl Hub {
                     reply,
                     reader.ok_or_else(|| Status::not_found("it does not know the run")),
                 )
+            }
+            Input::ExpectWorkers(run, count, reply) => {
+                self.step(Step::ExpectWorkers(run, count)).and(self.answer(reply, Ok(())))
             }
             Input::Confirm(run, variant, reply) => {
                 self.step(Step::Confirm(run, variant)).and(self.answer(reply, Ok(())))

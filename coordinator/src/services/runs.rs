@@ -46,6 +46,14 @@ impl Runs for Service {
         self.order(|reply| Input::Confirm(RunId(run), VariantId(variant), reply)).await
     }
 
+    async fn expect_workers(
+        &self,
+        request: Request<v1::ExpectWorkersRequest>,
+    ) -> Answer<v1::Empty> {
+        let v1::ExpectWorkersRequest { run, count } = request.into_inner();
+        self.order(|reply| Input::ExpectWorkers(RunId(run), count, reply)).await
+    }
+
     async fn cancel(&self, request: Request<v1::CancelRequest>) -> Answer<v1::Empty> {
         let v1::CancelRequest { run, stop } = request.into_inner();
         let stop = FromWire::from_wire(stop)?;

@@ -36,7 +36,7 @@ function countsOf(variants) {
     .filter(([, count]) => count > 0);
 }
 
-const place = (kind, worker, devices) => `${worker} ${devices.length ? `${kind}:${devices}` : "cpu"}`;
+const place = (kind, worker, devices) => `${worker} ${devices.length ? `${kind.replace("simulated", "sim")}:${devices}` : "cpu"}`;
 
 // The inside is only built when it is opened.
 function folded(heading, inside, isOpen) {

@@ -43,7 +43,7 @@ pub struct Variant<Tests = Vec<Test>> {
     pub verdict: String,
     pub exit_code: u8,
     pub stopped: Option<String>,
-    pub kind: Option<String>,
+    pub kind: Option<chipherd_model::DeviceKind>,
     pub image: Option<Image>,
     pub counts: BTreeMap<String, usize>,
     pub workers: Vec<Worker>,

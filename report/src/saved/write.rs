@@ -122,7 +122,7 @@ impl Source<'_> {
             verdict: variant.verdict().name().into(),
             exit_code: variant.verdict().exit_code(),
             stopped: variant.stop.as_ref().map(|stop| stop.message.clone()),
-            kind: variant.kind.map(|kind| kind.to_string()),
+            kind: variant.kind,
             image: variant.image.as_ref().map(|it| Image {
                 name: it.name.clone(),
                 digest: it.digest().into(),

@@ -77,6 +77,11 @@ impl Fleet {
         self.hosts.iter().map(|(id, host)| (*id, &host.offer))
     }
 
+    /// Of the workers that do not drain.
+    pub fn open_offers(&self) -> impl Iterator<Item = (WorkerId, &Arc<Offer>)> {
+        self.offers().filter(|(id, _)| !self.is_draining(*id))
+    }
+
     pub fn offer(&self, worker: WorkerId) -> Option<&Arc<Offer>> {
         self.hosts.get(&worker).map(|host| &host.offer)
     }

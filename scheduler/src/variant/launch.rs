@@ -37,7 +37,7 @@ impl Variant {
         }
         let pytest = &self.spec.pytest;
         let image = pytest.container.as_ref().and_then(|it| cx.images.get(self.run, &it.image));
-        let has_other_hosts = self.launched_workers > 0 || self.sites.ever_joined() > 1;
+        let has_other_hosts = cx.launched.contains_key(&self.run) || self.sites.ever_joined() > 1;
         for (rank, Placement { worker, lease }) in grant.iter().cloned().enumerate() {
             self.checkouts
                 .extend((pytest.tree.is_some() || pytest.is_of_pipeline()).then_some(worker));

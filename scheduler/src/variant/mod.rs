@@ -65,7 +65,6 @@ pub struct Variant {
     submitted: Duration,
     submitter: String,
     min_workers: usize,
-    launched_workers: usize,
     worker_wait: Duration,
     run_timeout: Option<Duration>,
 
@@ -157,7 +156,6 @@ impl Variant {
             submitted: now,
             submitter: whole.submitter.clone(),
             min_workers: waits.min_workers.max(1) as usize,
-            launched_workers: whole.launched_workers as usize,
             worker_wait: waits.worker_wait,
             run_timeout: waits.run_timeout,
             phase: Phase::Gathering,
@@ -334,7 +332,7 @@ impl Variant {
     }
 
     fn isolates(&self, file: FileId) -> bool {
-        self.spec.policy.isolate_files || self.ledger[file].listed.is_isolated
+        self.ledger[file].listed.is_isolated.unwrap_or(self.spec.policy.isolate_files)
     }
 
     fn collects_whole(&self) -> bool {

@@ -38,8 +38,13 @@ impl Variant {
 
     /// Whether a launched worker may yet arrive, a lost one be replaced, or a busy device come free. Says so, once.
     fn waits_for_devices(&mut self, cx: &mut Context) -> bool {
-        let is_incomplete = self.sites.ever_joined() < self.launched_workers;
-        let since = self.sites.short_since().max(is_incomplete.then_some(self.submitted));
+        let since = match cx.launched.get(&self.run) {
+            None => self.sites.short_since(),
+            Some(expected) if cx.fleet.open_offers().count() >= *expected => {
+                self.sites.busy_since()
+            }
+            Some(_) => self.sites.short_since().or(Some(self.submitted)),
+        };
         let deadline = since.map(|since| since.saturating_add(self.worker_wait));
         let waits = deadline.is_some_and(|deadline| cx.now < deadline);
         if waits {

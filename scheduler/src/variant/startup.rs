@@ -26,8 +26,7 @@ impl Variant {
     pub(super) fn gather(&mut self, cx: &mut Context) {
         let offers = || cx.fleet.offers().map(|(_, offer)| offer);
         let suitable = || {
-            let open = cx.fleet.offers().filter(|(id, _)| !cx.fleet.is_draining(*id));
-            open.map(|(_, offer)| offer).filter(|offer| {
+            cx.fleet.open_offers().map(|(_, offer)| offer).filter(|offer| {
                 offer.has_labels(&self.spec.labels)
                     && self.is_understood_by(offer)
                     && self.spec.kind.is_none_or(|kind| Capacity::of(offer, kind).is_some())
@@ -54,7 +53,12 @@ impl Variant {
             + &describe_labels(" labelled ", &self.spec.labels);
         let patience = self.worker_wait.max(LEAST_WAIT);
         let limit = patience.as_secs_f64();
-        if waited < patience {
+        let launched = cx.launched.get(&self.run).copied();
+        if let Some(left) = launched.filter(|left| *left < self.min_workers) {
+            let message =
+                format!("--min-workers asks for {wanted}, and only {left} may still come");
+            self.stop(cx, Stop::new(StopCause::Broken, message));
+        } else if waited < patience {
             self.notice(cx, format!("waiting up to {limit} s for {wanted}; {joined} joined"));
         } else {
             let drained =
@@ -66,9 +70,11 @@ impl Variant {
                 0 => String::new(),
                 count => format!("; {count} too old for this run"),
             };
-            let advice = match self.launched_workers {
-                0 => "Start more with `chipherd worker`, or change --min-workers or --worker-wait.",
-                _ => "--worker-wait gives the cluster longer.",
+            let advice = match launched {
+                None => {
+                    "Start more with `chipherd worker`, or change --min-workers or --worker-wait."
+                }
+                Some(_) => "--worker-wait gives the cluster longer.",
             };
             let message = format!(
                 "waited {limit} s for {wanted}, and {joined} joined ({}{drained}{older}). {advice}",
@@ -212,7 +218,7 @@ impl Variant {
         for file in &added {
             let file = &mut self.ledger[*file];
             file.need = simplify(file.listed.need.unwrap_or_default(), self.kind);
-            file.needs_fresh_process = file.listed.is_isolated;
+            file.needs_fresh_process = file.listed.is_isolated == Some(true);
             self.forecast.add(file);
             named.push(TestFile { path: file.listed.path.clone(), key: file.listed.key.clone() });
         }

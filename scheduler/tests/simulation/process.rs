@@ -254,7 +254,7 @@ impl Process {
                 names_group: suite.has_groups
                     && file.tests.iter().any(|test| test.affinity.is_some()),
                 need: file.need,
-                is_isolated: file.is_isolated,
+                is_isolated: file.is_isolated.then_some(true),
             }
         });
         listed.collect()

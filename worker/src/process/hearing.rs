@@ -63,7 +63,7 @@ impl Supervisor {
                     let is_read = self.start.kind.suits(ruling.kinds);
                     file.need = if is_read { ruling.need } else { self.start.pytest.usual_need };
                     (file.is_isolated, file.names_larger_need) =
-                        (is_read && ruling.is_isolated, is_read && file.names_larger_need);
+                        (ruling.is_isolated.filter(|_| is_read), is_read && file.names_larger_need);
                 }
                 News::Files { files, last }
             }

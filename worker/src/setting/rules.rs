@@ -14,7 +14,7 @@ pub struct Rules {
 pub struct Ruling<'a> {
     pub need: Option<Need>,
     pub kinds: &'a [DeviceKind],
-    pub is_isolated: bool,
+    pub is_isolated: Option<bool>,
 }
 
 impl Rules {
@@ -38,7 +38,7 @@ impl Rules {
                 .map(|rule| &rule.kinds[..])
                 .find(|it| !it.is_empty())
                 .unwrap_or_default(),
-            is_isolated: rules.iter().find_map(|rule| rule.isolates).unwrap_or(false),
+            is_isolated: rules.iter().find_map(|rule| rule.isolates),
         }
     }
 }

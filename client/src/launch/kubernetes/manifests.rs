@@ -1,8 +1,9 @@
 //! The objects around the pods.
 
+use chipherd_model::DeviceKind;
 use serde_json::{Value, json};
 
-use super::pod::CONTAINER;
+use super::pod::{self, CONTAINER};
 use crate::launch::{Demand, Invitation, MAX_REPLACEMENTS, State};
 
 pub const LABEL: &str = "chipherd-run";
@@ -15,7 +16,8 @@ fn metadata(name: &str) -> Value {
     json!({"name": name, "labels": {LABEL: name}})
 }
 
-pub fn job(name: &str, pod: Value, workers: u32, demand: &Demand) -> Value {
+pub fn job(name: &str, mut pod: Value, workers: u32, demand: &Demand) -> Value {
+    pod["spec"]["activeDeadlineSeconds"] = json!(demand.time.as_secs().max(1));
     let is_final =
         |status: &i32| matches!(State::after_exit(*status, String::new()), State::Failed(_));
     let exits = Vec::from_iter((1..=255).filter(is_final));
@@ -49,7 +51,7 @@ pub fn secret(name: &str, invitation: &Invitation) -> Value {
 
 /// The hosts of a TPU slice find each other by the names that a headless Service gives them.
 pub fn needs_service(pod: &Value) -> bool {
-    !pod["spec"]["containers"][0]["resources"]["limits"]["google.com/tpu"].is_null()
+    pod::accelerator(pod) == Some(DeviceKind::Tpu)
 }
 
 pub fn service(name: &str) -> Value {

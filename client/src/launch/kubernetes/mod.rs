@@ -136,7 +136,11 @@ impl Engine for Kubernetes {
         format!("{delete} {}", tool::quote(self.objects().iter().chain(&self.kubectl.0)))
     }
 
-    fn start(&mut self, invitation: &Invitation) -> Result<String, LaunchError> {
+    fn start(
+        &mut self,
+        invitation: &Invitation,
+        _: &dyn Fn() -> bool,
+    ) -> Result<String, LaunchError> {
         // The Secret comes first, since a pod that misses it is only tried again after a while.
         self.kubectl.create(&manifests::secret(&self.name, invitation))?;
         if manifests::needs_service(&self.template) {

@@ -1,6 +1,6 @@
 //! The workers' pod: the user's template, the flags over it, and then what makes it a worker.
 
-use chipherd_model::Pull;
+use chipherd_model::{DeviceKind, Pull};
 use serde_json::{Map, Value, json};
 
 use super::Options;
@@ -74,8 +74,22 @@ fn with_flags(mut pod: Value, options: &Options) -> Result<Value, String> {
     }
 }
 
+/// The kind of device that the pod asks for.
+pub fn accelerator(pod: &Value) -> Option<DeviceKind> {
+    let limits = pod["spec"]["containers"][0]["resources"]["limits"].as_object()?;
+    let mut asked = limits.iter().filter(|(_, amount)| **amount != "0" && **amount != 0);
+    asked.find_map(|(name, _)| match name.split_once('/')? {
+        ("google.com", "tpu") => Some(DeviceKind::Tpu),
+        ("nvidia.com", it) if it.starts_with("gpu") || it.starts_with("mig-") => {
+            Some(DeviceKind::Gpu)
+        }
+        _ => None,
+    })
+}
+
 pub fn worker(mut pod: Value, name: &str, python: &str, invitation: &Invitation) -> Value {
     let needs_service = manifests::needs_service(&pod);
+    let kind = accelerator(&pod).filter(|_| !invitation.names_kind);
     *at(&mut pod, &["metadata", "labels", LABEL]) = json!(name);
     let spec = at(&mut pod, &["spec"]);
     *at(spec, &["restartPolicy"]) = json!("Never");
@@ -103,6 +117,7 @@ pub fn worker(mut pod: Value, name: &str, python: &str, invitation: &Invitation)
     // Kubernetes would put a variable in the place of `$(NAME)`.
     let literal = |word: &str| word.replace('$', "$$");
     let flags = invitation.worker_flags().into_iter().map(|it| literal(&it));
+    let flags = flags.chain(kind.map(|kind| format!("--accelerator={kind}")));
     *at(container, &["name"]) = json!(CONTAINER);
     *at(container, &["command"]) = json!(command.map(literal));
     *at(container, &["args"]) = flags.chain(["--name=$(CHIPHERD_POD)".into()]).collect();

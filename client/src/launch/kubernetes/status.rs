@@ -4,6 +4,9 @@ use serde_json::Value;
 
 use crate::launch::{State, Survey};
 
+/// Kubernetes keeps such a pod pending, although no wait can help.
+const MISNAMED: &str = "InvalidImageName";
+
 /// `found` lists the Job and its pods.
 pub fn survey(name: &str, found: &Value) -> Survey {
     let of_kind = |kind| items(&found["items"]).filter(move |it| it["kind"] == kind);
@@ -11,7 +14,10 @@ pub fn survey(name: &str, found: &Value) -> Survey {
     let mut workers = Vec::from_iter(of_kind("Pod").map(|pod| (name_of(pod), pod_state(pod))));
     let state =
         of_kind("Job").next().map_or(Some(State::Failed("it was deleted".into())), job_state);
-    let is_over = state.as_ref().is_some_and(State::has_ended);
+    let is_misnamed =
+        |state: &State| matches!(state, State::Failed(why) if why.starts_with(MISNAMED));
+    let is_over = state.as_ref().is_some_and(State::has_ended)
+        || workers.iter().any(|(_, state)| is_misnamed(state));
     // "Job has failed indexes" says less than the pod that has failed.
     let is_explained = workers.iter().any(|(_, state)| matches!(state, State::Failed(_)));
     let state = state.filter(
@@ -53,7 +59,10 @@ fn pod_state(pod: &Value) -> State {
         _ => {
             let unscheduled = condition(pod, "PodScheduled", "False");
             let why = unscheduled.into_iter().chain(containers("waiting")).find_map(words);
-            State::Pending(why.unwrap_or("Pending".into()))
+            match why.unwrap_or("Pending".into()) {
+                why if why.starts_with(MISNAMED) => State::Failed(why),
+                why => State::Pending(why),
+            }
         }
     }
 }

@@ -87,6 +87,7 @@ fn parse(line: &str) -> Option<(String, State)> {
     words.extend((reason != "None").then(|| format!(" ({reason})")));
     let state = match state {
         "PENDING" if reason != "None" => State::Pending(reason.into()),
+        "PENDING" => State::Pending("Slurm has not yet looked at it".into()),
         "RUNNING" | "COMPLETING" => State::Running,
         "COMPLETED" => State::Released,
         "FAILED" => match exit_and_signal(status) {

@@ -176,13 +176,16 @@ impl Sites {
 
     /// When the variant last lost something that may come back.
     pub fn short_since(&self) -> Option<Duration> {
+        let lost = self.lost.iter().map(|(since, ..)| *since);
+        let draining = self.all().filter_map(|site| site.drains_since);
+        lost.chain(draining).chain(self.busy_since()).max()
+    }
+
+    /// When another program last took a device.
+    pub fn busy_since(&self) -> Option<Duration> {
         let troubles = self.all().flat_map(|site| site.troubles.values());
         let busy = troubles.filter(|(trouble, _)| matches!(trouble, Trouble::Busy(_)));
-        let (lost, draining) = (
-            self.lost.iter().map(|(since, ..)| *since),
-            self.all().filter_map(|site| site.drains_since),
-        );
-        busy.map(|(_, since)| *since).chain(lost).chain(draining).max()
+        busy.map(|(_, since)| *since).max()
     }
 
     pub fn get(&self, worker: WorkerId) -> Option<&Site> {
