@@ -92,3 +92,5 @@ def test_a_missing_or_exposed_one_is_named_before_the_run(project, line, value, 
     project.module("conftest.py", "witness.record('started')")
     run = project.run(env={"HF_TOKEN": value})
     assert run.code == 4 and words in run.output and not project.events("started")
+    shown = project.run("--dry-run", env={"HF_TOKEN": value})
+    assert shown.code == 0 and SECRET not in shown.output

@@ -32,7 +32,6 @@ pub fn gather(spec: &RunSpec) -> Result<Secrets, SecretError> {
     if let Some(name) = names.iter().find(|name| TOKEN_VARIABLES.contains(&name.as_str())) {
         return Err(SecretError::Token(name.to_string()));
     }
-    let value = |name: &str| std::env::var(name).ok().filter(|it| !it.trim().is_empty());
     let missing: Vec<_> = names.iter().filter(|name| value(name).is_none()).collect();
     if !missing.is_empty() {
         return Err(SecretError::Missing(text::join(missing, " and ")));
@@ -53,6 +52,17 @@ pub fn gather(spec: &RunSpec) -> Result<Secrets, SecretError> {
         Some((name, _)) => Err(SecretError::Exposed(name.clone())),
         None => Ok(Secrets(secrets)),
     }
+}
+
+/// For settings that are shown without a run, which would have refused them.
+pub fn conceal(names: &[String], text: String) -> String {
+    let values = names.iter().filter_map(|name| value(name));
+    let telling = values.filter(|it| it.trim().len() >= LEAST_TELLING);
+    telling.fold(text, |text, value| text.replace(value.trim(), "***"))
+}
+
+fn value(name: &str) -> Option<String> {
+    std::env::var(name).ok().filter(|it| !it.trim().is_empty())
 }
 
 fn exposes(spec: &PytestSpec, name: &str, value: &str) -> bool {

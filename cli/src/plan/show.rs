@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use chipherd_client::secrets;
 use chipherd_model::{DeviceKind, Need, placeholder, text};
 
 use super::{Plan, Variant};
@@ -35,7 +36,7 @@ impl Plan {
                 .and_then(|it| it.not_counted)
                 .map(|why| format!("\nA gate would not count a run that {why}.")),
         );
-        placeholder::show(&shown.join("\n"))
+        secrets::conceal(&self.secrets(), placeholder::show(&shown.join("\n")))
     }
 }
 
