@@ -5,6 +5,7 @@ cd "$(dirname "${BASH_SOURCE[0]}")/.."
 TARGET=${CARGO_TARGET_DIR:-$PWD/target}
 CHIPHERD_BIN=$TARGET/release/chipherd
 MATURIN=maturin==1.17.0
+TEST_PYTHON=${TEST_PYTHON:-python3}
 
 build() {
   cargo build --release --locked
