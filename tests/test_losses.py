@@ -7,6 +7,7 @@ import signal
 import socket
 import subprocess
 import threading
+from pathlib import Path
 
 import pytest
 from support.project import is_running, unused_address, wait_until
@@ -144,6 +145,18 @@ def test_an_interrupt_leaves_a_true_report(project, sent):
     assert f"running: interrupted by {sent}" in run.report.text("test_stalls")
     assert "not run" in run.report.text("test_later") and "not opened" in run.report.text("test_b")
     assert project.events("cleaned") and not is_running(test.pid)
+
+
+def test_signals_that_the_parent_had_blocked_still_arrive(project):
+    project.module("test_a.py", STALLS_ONCE)
+    run = project.start(
+        devices=1,
+        preexec_fn=lambda: signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals()),
+    )
+    (test,) = wait_until(lambda: project.events("in"))
+    assert "SigBlk:\t0000000000000000" in Path(f"/proc/{test.pid}/status").read_text()
+    run.process.terminate()
+    assert run.wait().code == 2 and not is_running(test.pid)
 
 
 def test_an_interrupt_does_not_wait_for_a_frozen_worker(project):

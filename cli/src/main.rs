@@ -28,6 +28,7 @@ fn main() -> ExitCode {
 }
 
 fn execute(command: Command, matches: &ArgMatches) -> Result<Verdict, Failure> {
+    signals::unblock_all()?;
     logging::init(match &command {
         Command::Worker(flags) => Some(flags.log_format),
         Command::Coordinator(flags) => Some(flags.log_format),

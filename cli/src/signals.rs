@@ -1,6 +1,13 @@
+use nix::sys::signal::SigSet;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
 use crate::failure::Failure;
+
+/// A parent's blocked signals are inherited, and would never reach chipherd or its tests. Call it
+/// before any thread starts, since each takes a copy of the mask.
+pub fn unblock_all() -> Result<(), Failure> {
+    SigSet::empty().thread_set_mask().map_err(Failure::broken)
+}
 
 /// The signals that ask chipherd to stop. From its creation on, they do not kill the process.
 pub struct StopSignals {
