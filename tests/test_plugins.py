@@ -20,7 +20,12 @@ KNOWN = {
         @pytest.mark.flaky(reruns=2)
         def test_a(): tries.append(1); assert len(tries) == 3
     """,
-    "pytest_timeout": "@pytest.mark.timeout(0.1)\ndef test_a(): time.sleep(60)",
+    "pytest_timeout": """
+        @pytest.fixture
+        def slow_setup(): time.sleep(0.2)
+        @pytest.mark.timeout(0.1, func_only=True)
+        def test_a(slow_setup): time.sleep(60)
+    """,
 }
 
 
@@ -31,6 +36,13 @@ def test_the_known_plugins_work_file_by_file(each_pytest, xdist):
     run = each_pytest.assert_same_as_pytest(*xdist, *(f"-p{name}" for name in KNOWN))
     assert run.report.counts == {"failure": 4, "passed": 2}
     assert "imports every file" not in run.output
+
+
+def test_pytest_timeout_gets_to_end_a_test_first(each_pytest):
+    # In which phase the limit falls depends on the machine's load; who enforces it does not.
+    each_pytest.module("test_a.py", "@pytest.mark.timeout(2)\ndef test_a(): time.sleep(60)")
+    run = each_pytest.run("--", "-p", "pytest_timeout", devices=1)
+    assert run.code == 1 and "Failed: Timeout" in run.report.text("test_a")
 
 
 def test_n_in_addopts_starts_no_nested_xdist(each_pytest):
