@@ -146,7 +146,7 @@ def test_quoting_a_busy_device_excuses_nothing(project, body):
     assert run.code == 1 and "withheld" not in run.output
 
 
-@pytest.mark.parametrize("others", [1, 20_000])
+@pytest.mark.parametrize("others", [1, 5_000])
 def test_a_file_that_the_suite_never_closes_is_written(project, others):
     project.module(
         "conftest.py",

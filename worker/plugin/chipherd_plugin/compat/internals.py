@@ -91,12 +91,12 @@ def redirect_terminal(config: pytest.Config, file: object) -> None:
         reporter._tw._file = file
         # Nobody reads its progress, which costs a path and a width for each test.
         reporter.showfspath = reporter._show_progress_info = False
-        _skip_silent_reports(config, reporter)
+        _skip_passed_reports(config, reporter)
 
 
-def _skip_silent_reports(config: pytest.Config, reporter: Any) -> None:
-    """Spares pytest's terminal reporter from asking every plugin how to show a setup or a teardown
-    that has passed. That is a twentieth of a quick test, and pytest itself shows neither."""
+def _skip_passed_reports(config: pytest.Config, reporter: Any) -> None:
+    """Spares pytest's terminal reporter from asking every plugin how to show a phase that has
+    passed, and from writing a dot that nobody reads. That is a tenth of a quick test."""
     show = reporter.pytest_runtest_logreport
     if not _is_pytests(show):
         return
@@ -104,16 +104,18 @@ def _skip_silent_reports(config: pytest.Config, reporter: Any) -> None:
     own = [hook for hook in asked() if _is_pytests(hook.function)]
 
     @functools.wraps(show)
-    def show_unless_silent(report: pytest.TestReport) -> None:
-        is_silent = report.outcome == "passed" and report.when in ("setup", "teardown")
-        if is_silent and not hasattr(report, "wasxfail") and asked() == own:
-            reporter.stats.setdefault("", []).append(report)
+    def show_unless_passed(report: pytest.TestReport) -> None:
+        is_plain = type(report) is pytest.TestReport and not hasattr(report, "wasxfail")
+        # pytest makes each list itself, since it then also chooses the summary's colour.
+        counted = reporter.stats.get("passed" if report.when == "call" else "")
+        if is_plain and report.outcome == "passed" and counted and asked() == own:
+            counted.append(report)
         else:
             show(report)
 
     for hook in config.hook.pytest_runtest_logreport.get_hookimpls():
         if hook.plugin is reporter and hook.function == show:
-            cast(Any, hook).function = show_unless_silent
+            cast(Any, hook).function = show_unless_passed
 
 
 def _is_pytests(function: object) -> bool:

@@ -13,8 +13,8 @@ from collections.abc import Iterator
 
 from ..compat import internals
 
-#: With this many collected tests, freeing the heap at exit takes seconds.
-MANY_TESTS = 20_000
+#: With this many collected tests, freeing the heap at exit takes a third of a second or more.
+MANY_TESTS = 5_000
 _FROZEN_AT_START = gc.get_freeze_count()
 
 
