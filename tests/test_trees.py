@@ -235,3 +235,22 @@ def test_artifacts_that_go_with_their_worker_are_named(pool, project):
     pool.worker("other", "--label", "a=b", devices=1)
     project.record("go")
     assert run.wait().result == (1, {"passed": 2, "error": 1})
+
+
+@pytest.mark.parametrize(
+    "look", ["os.path.exists(PATH)", "os.path.lexists(PATH)", "os.access(PATH, os.R_OK)"]
+)
+def test_a_skip_for_data_that_git_ignores_is_not_green(pool, project, look):
+    project.write("data/weights.bin", "1")
+    project.write(".gitignore", "data/\n")
+    git(project, "init")
+    project.module(
+        "test_a.py",
+        f"""
+        PATH = "data/weights.bin"
+        def test_a():
+            if not {look}: pytest.skip()
+        """,
+    )
+    result = pool.run()
+    assert result.code != 0 and "data/weights.bin" in result.output

@@ -11,9 +11,16 @@ from typing import Any, Protocol
 from . import audit
 
 #: Gets a path as the caller gave it, and whether something is there.
-StatObserver = Callable[[str, bool], None]
+ExistenceObserver = Callable[[str, bool], None]
 
-_stat_observers: list[StatObserver] = []
+_existence_observers: list[ExistenceObserver] = []
+#: Libraries look a function up in these, to learn which arguments it takes.
+_CAPABILITIES = (
+    os.supports_dir_fd,
+    os.supports_effective_ids,
+    os.supports_fd,
+    os.supports_follow_symlinks,
+)
 
 
 class Observer(Protocol):
@@ -26,63 +33,48 @@ class Observer(Protocol):
     def on_glob(self, pattern: str) -> None: ...
 
 
-class _Stat:
-    """Wraps `os.stat`, to report each path that it is asked about.
+class _Observed:
+    """Wraps a function of `os` that asks about a path, to report each path that it is given.
 
     It is an object because libraries store `os.stat` in classes, where a Python function would turn
     into a method.
     """
 
-    def __init__(self) -> None:
-        self.__wrapped__, self.__name__ = os.stat, "stat"
+    def __init__(self, function: Callable[..., Any], name_in_os: str) -> None:
+        self.__wrapped__, self.__name__, self._name_in_os = function, function.__name__, name_in_os
+        for functions in _CAPABILITIES:
+            if function in functions:
+                functions.add(self)
 
-    def __call__(self, path: Any, **options: Any) -> os.stat_result:
+    def __call__(self, path: Any, *args: Any, **options: Any) -> Any:
         try:
-            result = self.__wrapped__(path, **options)
+            result = self.__wrapped__(path, *args, **options)
         except FileNotFoundError:
             _tell(path, options, exists=False)
             raise
-        _tell(path, options, exists=True)
+        _tell(path, options, exists=result is not False)
         return result
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """Pickles as `os.stat` does, so the observer stays in this process."""
-        return eval, ("__import__('os').stat",)
+        """Pickles as the function does, so the observer stays in this process."""
+        return eval, (f"__import__('os').{self._name_in_os}",)
 
 
 def _tell(path: Any, options: dict[str, Any], exists: bool) -> None:
     if options.get("dir_fd") is None and not isinstance(path, int):
-        for observer in _stat_observers:
+        for observer in _existence_observers:
             observer(os.fsdecode(path), exists)
 
 
-def observe_stat(observer: StatObserver) -> None:
-    if not _stat_observers:
-        _replace_stat(_Stat())
-    _stat_observers.append(observer)
-
-
-class _Test:
-    """Wraps a function that takes a path. It is an object for the same reason as `_Stat`."""
-
-    def __init__(self, function: Callable[..., bool], observer: Callable[[Any], None]) -> None:
-        self.__wrapped__, self.__name__, self._observer = function, function.__name__, observer
-
-    def __call__(self, path: Any, *args: Any, **options: Any) -> bool:
-        self._observer(path)
-        return self.__wrapped__(path, *args, **options)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return eval, (f"__import__('{self.__wrapped__.__module__}').{self.__name__}",)
-
-
-def observe_other_tests(observer: Callable[[Any], None]) -> None:
-    """Observes the two tests for a file that do not call `os.stat`."""
-    access = _Test(os.access, observer)
-    for functions in (os.supports_dir_fd, os.supports_effective_ids, os.supports_follow_symlinks):
-        if os.access in functions:
-            functions.add(access)
-    os.access, os.path.lexists = access, _Test(os.path.lexists, observer)
+def observe_existence(observer: ExistenceObserver) -> None:
+    """Tests for a file raise no audit event, but all call one of these three functions."""
+    if not _existence_observers:
+        os.stat, os.access = _Observed(os.stat, "stat"), _Observed(os.access, "access")
+        os.path.lexists = _Observed(os.path.lexists, "path.lexists")
+        # Python 3.10's pathlib keeps a reference of its own.
+        if accessor := getattr(pathlib, "_NormalAccessor", None):
+            accessor.stat = os.stat
+    _existence_observers.append(observer)
 
 
 def observe(observer: Observer) -> None:
@@ -108,12 +100,12 @@ def observe(observer: Observer) -> None:
         "pathlib.Path.rglob": lambda folder, pattern: on_glob(folder, "**", pattern),
     }
 
-    def on_stat(path: str, exists: bool) -> None:
+    def on_existence(path: str, exists: bool) -> None:
         if not exists:
             observer.on_lookup(path)
 
     audit.subscribe({event: _lenient(handler) for event, handler in handlers.items()})
-    observe_stat(on_stat)
+    observe_existence(on_existence)
 
 
 def _lenient(handler: Callable[..., None]) -> Callable[..., None]:
@@ -124,13 +116,3 @@ def _lenient(handler: Callable[..., None]) -> Callable[..., None]:
             pass
 
     return call
-
-
-def _replace_stat(stat: Any) -> None:
-    """`os.path.exists` and similar functions raise no audit event, but they all call `os.stat`."""
-    for functions in (os.supports_dir_fd, os.supports_fd, os.supports_follow_symlinks):
-        functions.add(stat)
-    os.stat = stat
-    # Python 3.10's pathlib keeps a reference of its own.
-    if accessor := getattr(pathlib, "_NormalAccessor", None):
-        accessor.stat = stat

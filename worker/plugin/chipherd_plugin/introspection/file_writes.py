@@ -1,6 +1,7 @@
 """Tells observers which paths this process is about to write, create or remove."""
 
 import os
+import urllib.parse
 from collections.abc import Callable
 from typing import Any, Literal
 
@@ -20,7 +21,7 @@ def observe(observer: Observer) -> None:
         audit.subscribe(
             {
                 "open": _on_open,
-                "sqlite3.connect": _on_database,
+                "sqlite3.connect": lambda name: _notify(database_path(name), "write"),
                 "shutil.rmtree": lambda *args: _notify(absolute(*args), "remove_tree"),
                 "os.rename": lambda _, path, __, dir_fd: _notify(absolute(path, dir_fd), "write"),
                 "os.mkdir": lambda path, _, dir_fd: _notify(absolute(path, dir_fd), "mkdir"),
@@ -40,14 +41,16 @@ def absolute(path: Any, dir_fd: int | None = None) -> str | None:
         return None
 
 
+def database_path(name: Any) -> str | None:
+    """The file that `sqlite3.connect` opens for a path or a URI. `None` for one in memory."""
+    if type(name) is str and name.startswith("file:"):
+        name = urllib.parse.unquote(urllib.parse.urlsplit(name).path)
+    return None if name in ("", ":memory:") else absolute(name)
+
+
 def _on_open(path: Any, _mode: object, flags: int) -> None:
     if flags & _WRITING:
         _notify(absolute(path), "append" if flags & os.O_APPEND else "write")
-
-
-def _on_database(path: Any) -> None:
-    if path not in ("", ":memory:"):
-        _notify(absolute(path), "write")
 
 
 def _notify(path: str | None, change: Change) -> None:

@@ -6,14 +6,13 @@ import posix
 import re
 import shutil
 import sys
-import urllib.parse
 from collections.abc import Callable
 from types import FrameType
 from typing import Any
 
 from .. import bundle
 from ..introspection import audit, file_lookups, variable_reads
-from ..introspection.file_writes import absolute
+from ..introspection.file_writes import absolute, database_path
 from .graph import Graph, Node
 from .messages import ALL_NAMES, ObservedKind
 
@@ -59,7 +58,7 @@ class Accesses:
         self._has_links = False
         handlers: dict[str, Callable[..., None]] = {
             "open": self._on_open,
-            "sqlite3.connect": self._on_database,
+            "sqlite3.connect": lambda name: self._use("file", database_path(name)),
             "ctypes.dlopen": self._on_library,
             "os.listdir": self._on_listing,
             "os.scandir": self._on_listing,
@@ -73,8 +72,7 @@ class Accesses:
             "tempfile.mkdtemp": lambda path: self.temporary_folders.add(absolute(path) or ""),
         }
         audit.subscribe(handlers)
-        file_lookups.observe_stat(lambda path, _: self._use("entry", path))
-        file_lookups.observe_other_tests(lambda path: self._use("entry", path))
+        file_lookups.observe_existence(lambda path, _: self._use("entry", path))
         variable_reads.observe(self._on_variable)
         variable_reads.observe_listing(lambda frame: self._on_variable(ALL_NAMES, frame))
 
@@ -125,12 +123,6 @@ class Accesses:
             self._use("file", given)
             if self._caller() == "argparse":  # pytest's `@file`.
                 self.graph.current.add(("file", absolute(given) or ""))
-
-    def _on_database(self, path: Any) -> None:
-        if type(path) is str and path.startswith("file:"):
-            path = urllib.parse.unquote(urllib.parse.urlsplit(path).path)
-        if path not in ("", ":memory:"):
-            self._use("file", path)
 
     def _on_library(self, name: Any) -> None:
         """A bare name is searched for, and what is found is among the process's libraries."""

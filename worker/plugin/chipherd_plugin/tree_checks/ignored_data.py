@@ -57,7 +57,7 @@ class IgnoredData:
         path = os.path.abspath(path)
         folder, name = os.path.split(path)
         is_ignored = name in self._children.get(folder, ()) or path.startswith(self._partly_listed)
-        if is_ignored and not os.path.lexists(path) and self._is_called_by_suite():
+        if is_ignored and not _is_there(path) and self._is_called_by_suite():
             (self._missed_by_test if self._is_in_test else self._missed)[path] = None
 
     def on_listing(self, folder: str) -> None:
@@ -88,7 +88,7 @@ class IgnoredData:
         for file in self._files:
             is_built = not _BUILD_FOLDERS.isdisjoint(file[len(start) :].split("/"))
             path = file.startswith(start) and not is_built and _match(parts, file.split("/"))
-            if path and not os.path.lexists(path):
+            if path and not _is_there(path):
                 return self._note_listed(path, is_surely_data=start != self._top)
 
     def _note_listed(self, path: str, is_surely_data: bool) -> None:
@@ -134,13 +134,22 @@ class IgnoredData:
     def _check(self, outcome: Any) -> None:
         missed, self._missed_by_test = [*self._missed_by_test, *self._missed], {}
         # The suite may have made the file since.
-        path = next((path for path in missed if not os.path.lexists(path)), None)
+        path = next((path for path in missed if not _is_there(path)), None)
         if path and outcome.excinfo is None:
             report = outcome.get_result()
             if report.skipped:
                 self._refuse(path, f"the suite looks for it and then skips {report.nodeid}")
             else:
                 self._warn(path)
+
+
+def _is_there(path: str) -> bool:
+    """Like `os.path.lexists`, which would call the observer again."""
+    try:
+        os.lstat(path)
+    except (OSError, ValueError):
+        return False
+    return True
 
 
 def _match(pattern: list[str], file: list[str], depth: int = 0) -> str | None:
