@@ -85,6 +85,11 @@ impl Disk<'_> {
         reading.map_err(|error| unreadable(&error))
     }
 
+    /// Fills the cache of hashes for a folder of installed packages.
+    pub fn hash_packages(&mut self, folder: &str) {
+        let _ = self.read(&Input::Packages(folder.into()));
+    }
+
     /// How an input names a path that a test has used.
     pub(crate) fn name_of(&self, path: &Path) -> String {
         path.strip_prefix(self.root).unwrap_or(path).to_string_lossy().into()

@@ -8,7 +8,7 @@ use crate::plugin::fork_messages::{Conflict, ServerLaunch};
 use crate::variables::{VariableChanges, Variables};
 
 /// Bounds the memory of servers that suit only one lease each, and the retries after their deaths.
-const MAX_STARTS: u32 = 12;
+pub const MAX_STARTS: u32 = 12;
 
 #[derive(Default)]
 pub struct ForkServers {
@@ -39,6 +39,7 @@ enum Mode {
 
 pub enum Choice {
     Fresh,
+    TooManyServers,
     Fork(Arc<ForkServer>),
     StartServer { preload: Vec<String>, suite_variables: VariableChanges },
 }
@@ -60,8 +61,8 @@ impl ForkServers {
             return Choice::Fork(server.clone());
         }
         let (preload, suite_variables) = match &state.mode {
-            _ if state.starts >= MAX_STARTS => return Choice::Fresh,
             Mode::NoServer => return Choice::Fresh,
+            _ if state.starts >= MAX_STARTS => return Choice::TooManyServers,
             Mode::AsAsked => (preload.to_vec(), VariableChanges::new()),
             Mode::Adapted(variables) => (preload.to_vec(), variables.clone()),
             Mode::OnlyPytest => Default::default(),

@@ -17,7 +17,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use chipherd_model::{Start, text};
 
 pub use self::cache::{EnvironmentError, Environments, SharedEnvironment};
-pub use self::fork_servers::{Choice, ForkServers};
+pub use self::fork_servers::{Choice, ForkServers, MAX_STARTS};
 pub use self::prepare::Preparation;
 pub use self::rules::{Rules, skip_reason};
 use crate::child::{ForkServer, Launcher, LeaseFolder};
@@ -43,7 +43,7 @@ pub struct Environment {
     pub mask: Arc<Mask>,
     pub rules: Arc<Rules>,
     /// `None` without `--reuse`, or if what that needs cannot be had.
-    pub reuse: Option<ReuseState>,
+    pub reuse: Option<Arc<ReuseState>>,
     is_hold_claimed: AtomicBool,
     /// This lock keeps other workers from pruning the virtual environment.
     _virtualenv_lock: Option<File>,

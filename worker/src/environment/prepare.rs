@@ -166,7 +166,7 @@ impl Preparation<'_> {
         }
         if let Some(reuse) = &spec.reuse {
             match ReuseState::new(reuse, self.host, self.start, &environment) {
-                Ok(state) => environment.reuse = Some(state),
+                Ok(state) => environment.reuse = Some(state.into()),
                 Err(error) => {
                     let why = MaskedError::new(&error, &environment.mask);
                     self.notify(format!(

@@ -13,7 +13,7 @@ use super::launch::LaunchPlan;
 use super::outbox::Outbox;
 use crate::accelerator::BackendCheck;
 use crate::child::{ForkServer, Job, LeaseFolder, ServerError, ServerStart};
-use crate::environment::{Choice, ForkServers};
+use crate::environment::{Choice, ForkServers, MAX_STARTS};
 use crate::plugin::fork_messages::{Conflict, ServerLaunch};
 use crate::plugin::messages::PluginEvent;
 use crate::supervisor::startup_timeout;
@@ -74,7 +74,7 @@ impl ServerSearch<'_> {
         match servers.choose(&variables, preload) {
             Choice::Fresh => return Ok(None),
             Choice::Fork(server) => return Ok(Some(server)),
-            Choice::StartServer { .. } => {}
+            Choice::StartServer { .. } | Choice::TooManyServers => {}
         }
         // With a core to spare, importing pytest is as quick as waiting for another process to.
         let has_spare_core = self.context.start_permits.available_permits() > 0;
@@ -92,6 +92,14 @@ impl ServerSearch<'_> {
             let (preload, suite_variables) = match servers.choose(&variables, preload) {
                 Choice::Fresh => return Ok(None),
                 Choice::Fork(server) => return Ok(Some(server)),
+                Choice::TooManyServers if preload.is_empty() => return Ok(None),
+                Choice::TooManyServers => {
+                    self.outbox.send(ProcessEvent::Notice(format!(
+                        "--preload is not used for some processes: its imports read variables that \
+                         differ between leases, and have been repeated {MAX_STARTS} times"
+                    )));
+                    return Ok(None);
+                }
                 Choice::StartServer { preload, suite_variables } => (preload, suite_variables),
             };
             let has_preload = !preload.is_empty();

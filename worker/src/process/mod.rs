@@ -179,14 +179,17 @@ impl<'a> TestProcess<'a> {
     }
 
     async fn check_reuse(&self, environment: Arc<Environment>) -> Result<(), StartError> {
+        let Context { host, coordinator, .. } = self.context;
+        let mut unhashed = None;
         if let Some(state) = &environment.reuse {
-            let Context { host, coordinator, .. } = self.context;
-            let events = reuse::check(state, &self.start.pytest, host, coordinator).await?;
-            events.into_iter().for_each(|event| self.outbox.send(event));
+            let checked = reuse::check(state, &self.start.pytest, host, coordinator).await?;
+            checked.events.into_iter().for_each(|event| self.outbox.send(event));
+            unhashed = (!checked.had_records).then(|| state.clone());
         }
         // This comes before the run can end, so that the next run finds the checkout free.
         drop(environment);
         self.outbox.send(ProcessEvent::Ended(ProcessEnd::default()));
+        unhashed.iter().for_each(|state| state.hash_packages(host));
         Ok(())
     }
 

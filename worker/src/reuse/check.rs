@@ -13,28 +13,35 @@ use crate::host::Host;
 /// The size of one event, well below that at which a message's lists would be cut.
 const PART_BYTES: usize = 128 << 10;
 
+pub struct Checked {
+    pub events: Vec<ProcessEvent>,
+    pub had_records: bool,
+}
+
 pub async fn check(
     state: &ReuseState,
     spec: &PytestSpec,
     host: &Host,
     coordinator: &Coordinator,
-) -> Result<Vec<ProcessEvent>, ReuseError> {
+) -> Result<Checked, ReuseError> {
     let suite = spec.reuse.as_ref().map(|reuse| reuse.suite.clone()).unwrap_or_default();
     let request = &v1::RecordsRequest { suite };
     let get = |connection| async move { RecordsClient::new(connection).get(request.clone()).await };
-    let mut check = Check::default();
+    let (mut check, mut had_records) = (Check::default(), false);
     if let Ok(mut parts) = coordinator.call(get).await.map(tonic::Response::into_inner) {
         // A damaged record may have revoked a pass in an older one, so those are left out too.
         while !check.is_done()
             && let Some(record) = next_record(&mut parts).await
         {
+            had_records = true;
             state.with_disk(host, |disk| check.add(record, disk))?;
         }
     }
     let Answer { files, check } = check.finish(&spec.workspace);
     let files =
         files.into_iter().flat_map(in_parts).map(|part| ProcessEvent::Reusable(part.into()));
-    Ok(files.chain([ProcessEvent::ReuseChecked(check.into())]).collect())
+    let events = files.chain([ProcessEvent::ReuseChecked(check.into())]).collect();
+    Ok(Checked { events, had_records })
 }
 
 async fn next_record(parts: &mut Streaming<RecordPart>) -> Option<Record> {
@@ -51,14 +58,15 @@ async fn next_record(parts: &mut Streaming<RecordPart>) -> Option<Record> {
 fn in_parts(mut file: ReusableFile) -> Vec<ReusableFile> {
     let size = |case: &ReusableCase| serde_json::to_vec(case).map_or(PART_BYTES, |json| json.len());
     let cases = std::mem::take(&mut file.cases);
-    let (mut parts, mut bytes) = (vec![file.clone()], 0);
+    let (mut parts, mut part, mut bytes) = (Vec::new(), file.clone(), 0);
     for case in cases {
         if bytes >= PART_BYTES {
             bytes = 0;
-            parts.push(file.clone());
+            parts.push(std::mem::replace(&mut part, file.clone()));
         }
         bytes += size(&case);
-        parts.last_mut().into_iter().for_each(|part| part.cases.push(case.clone()));
+        part.cases.push(case);
     }
+    parts.push(part);
     parts
 }

@@ -24,28 +24,28 @@ pub fn variables(environment: &Environment, root: &Path) -> Variables {
     Variables(pairs.collect())
 }
 
-/// Call it as the tests' user, since it runs their interpreter.
 pub fn facts(
     host: &Host,
     start: &Start,
     environment: &Environment,
+    search_path: &SearchPath,
     root: &Path,
-) -> Result<[(&'static str, Fingerprint); 8], ReuseError> {
+) -> [(&'static str, Fingerprint); 8] {
     let of = |text: String| Fingerprint::of(without_root(text.as_bytes(), root));
     let info = host.hardware.worker_info(String::new());
     let devices = Vec::from_iter(info.devices.iter().map(|own| (&own.model, own.memory_bytes)));
     let is_on_cpu = matches!(start.kind, DeviceKind::Cpu | DeviceKind::Simulated);
     let Environment { launcher, args, .. } = environment;
-    Ok([
+    [
         ("the release of chipherd", of(env!("CARGO_PKG_VERSION").into())),
         ("an option of chipherd", of(options(&start.pytest))),
         ("pytest's command line", of(format!("{args:?} in {:?}", launcher.workdir))),
-        ("the interpreter", of(interpreter(environment)?)),
+        ("the interpreter", of(format!("{}{}", environment.python.display(), search_path.0))),
         ("the image", of(format!("{:?}", launcher.image_id()))),
         ("the driver", of(format!("{:?}", host.hardware.driver_versions()))),
         ("the set of devices", of(format!("{:?}", (start.kind, devices, info.per_device)))),
         ("the processor", of(if is_on_cpu { processor() } else { String::new() })),
-    ])
+    ]
 }
 
 /// Names every field, so that whoever adds one decides whether it can change an outcome.
@@ -86,19 +86,32 @@ fn options(spec: &PytestSpec) -> String {
     format!("{:?}", (tests, container, install, ignored))
 }
 
-/// The interpreter's search path tells which Python a launcher such as pyenv's has chosen. The
-/// contents of its folders are among each file's inputs.
-fn interpreter(environment: &Environment) -> Result<String, ReuseError> {
-    let python = environment.python.display().to_string();
-    if environment.launcher.container.is_some() {
-        return Ok(python);
+/// What `python -m site` prints, which tells which Python a launcher such as pyenv's has chosen. The
+/// contents of its folders are among each file's inputs. It is empty for a container.
+pub struct SearchPath(String);
+
+impl SearchPath {
+    /// Call it as the tests' user, since it runs their interpreter.
+    pub fn of(environment: &Environment) -> Result<Self, ReuseError> {
+        let Environment { launcher, python, variables, .. } = environment;
+        if launcher.container.is_some() {
+            return Ok(Self(String::new()));
+        }
+        let mut site = Command::new(python);
+        site.args(["-m", "site"]).current_dir(&launcher.workdir).stdin(Stdio::null());
+        let output = site.env_clear().envs(variables.clone().into_pairs()).output().ok();
+        let output = output.filter(|output| output.status.success());
+        let output = output.ok_or_else(|| ReuseError::NoSite(python.display().to_string()))?;
+        Ok(Self(String::from_utf8_lossy(&output.stdout).into()))
     }
-    let mut site = Command::new(&environment.python);
-    site.args(["-m", "site"]).current_dir(&environment.launcher.workdir).stdin(Stdio::null());
-    let output = site.env_clear().envs(environment.variables.clone().into_pairs()).output().ok();
-    let output = output.filter(|output| output.status.success());
-    let output = output.ok_or_else(|| ReuseError::NoSite(python.clone()))?;
-    Ok(python + &String::from_utf8_lossy(&output.stdout))
+
+    /// The folders that installers fill.
+    pub fn package_folders(&self) -> impl Iterator<Item = &str> {
+        let entries = self.0.lines().filter_map(|line| line.trim().strip_prefix('\''));
+        entries
+            .filter_map(|entry| entry.strip_suffix("',"))
+            .filter(|path| path.ends_with("-packages"))
+    }
 }
 
 /// Compilers choose their instructions by the processor's features, and results differ with them.

@@ -12,6 +12,7 @@ use chipherd_reuse::{
 };
 use chipherd_tree::{Globs, HashCache, Listing, Source};
 
+use super::facts::SearchPath;
 use super::{ReuseError, facts};
 use crate::account::as_test_user;
 use crate::child::LeaseFolder;
@@ -29,6 +30,7 @@ pub struct ReuseState {
     tree: TreeSnapshot,
     context: Context,
     variables: Variables,
+    search_path: SearchPath,
     mounts: Mounts,
     hashes: Mutex<HashCache>,
     hashes_file: PathBuf,
@@ -54,10 +56,21 @@ impl ReuseState {
         as_test_user(host.account.as_ref(), move || {
             let (root, tree) = snapshot(spec, host, environment)?;
             let variables = facts::variables(environment, &root);
-            let facts = facts::facts(host, start, environment, &root)?;
+            let search_path = SearchPath::of(environment)?;
+            let facts = facts::facts(host, start, environment, &search_path, &root);
             let context = Context::new(facts, &variables, tree.fingerprints(&mut hashes)?);
             let (spec, hashes) = (spec.clone(), hashes.into());
-            Ok(Self { spec, root, tree, context, variables, mounts, hashes, hashes_file })
+            Ok(Self {
+                spec,
+                root,
+                tree,
+                context,
+                variables,
+                search_path,
+                mounts,
+                hashes,
+                hashes_file,
+            })
         })?
     }
 
@@ -73,6 +86,14 @@ impl ReuseState {
         let result = as_test_user(host.account.as_ref(), || work(&mut disk))?;
         let _ = hashes.save_if_changed(&self.hashes_file);
         Ok(result)
+    }
+
+    /// Hashes the installed packages while the first tests run. Otherwise the first process to end
+    /// would wait for that, and hold its devices meanwhile.
+    pub fn hash_packages(&self, host: &Host) {
+        for folder in self.search_path.package_folders() {
+            let _ = self.with_disk(host, |disk| disk.hash_packages(folder));
+        }
     }
 
     /// Uploads what an ended process's files depended on. `None` if it has not told.

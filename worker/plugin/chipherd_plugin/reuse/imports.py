@@ -14,6 +14,8 @@ from .graph import Graph, Node
 from .mentions import Mentions
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
+#: `multiprocessing` is left out, since the names that are imported from it tell of a subprocess.
+_CONSTANT_PACKAGES = {*sys.stdlib_module_names, "_pytest"} - {"multiprocessing"}
 
 
 class Imports:
@@ -26,8 +28,8 @@ class Imports:
         bootstrap: Any = importlib._bootstrap
         statement, by_name = builtins.__import__, bootstrap._gcd_import
         make_module = bootstrap.module_from_spec
-        # `re` and pytest import these in their hottest functions, and all files depend on them.
-        constant = {"re", "pytest", "_pytest.outcomes"}
+        #: Modules that add nothing to any file's inputs. Hot functions import these repeatedly.
+        self._constant = constant = {"pytest"}
 
         @_like_importlib
         def import_statement(
@@ -81,6 +83,8 @@ class Imports:
         )
         if not used:
             users = []
+            if name in sys.modules and name.partition(".")[0] in _CONSTANT_PACKAGES:
+                self._constant.add(name)
         elif is_plain and role == "library":
             users = [importer]
         else:
