@@ -57,7 +57,6 @@ def test_a_broken_conftest_starts_no_restart_loop(project, source, code, cause):
         (["test_a.py::absent"], "not found:"),
         (["--", "--absent"], "unrecognized arguments: --absent"),
         (["--", "-k", "a b"], "Wrong expression"),
-        (["--", "--pdb"], "--pdb does not work under chipherd"),
         (["--", "--setup-only"], "--setup-only does not work under chipherd"),
         (["--junit", "test_a.py/report.xml"], "cannot write test_a.py/report.xml"),
         (["--junit", "."], "it is a folder"),

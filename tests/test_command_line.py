@@ -50,3 +50,9 @@ def test_other_shells_get_a_script(project, shell):
     script = project.chipherd("completions", shell).wait()
     assert script.code == 0 and "nvml-library" in script.output
     assert "reap-lease" not in script.output
+
+
+def test_the_short_help_is_one_screen_and_the_long_one_has_every_flag(project):
+    short, long = (project.chipherd("run", flag).wait().output for flag in ("-h", "--help"))
+    assert len(short.splitlines()) <= 24 and "--junit " in short and "--launch" not in short
+    assert "--launch" in long and "Several hosts:" in long

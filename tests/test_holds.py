@@ -1,16 +1,13 @@
 """--hold, and chipherd shell on a real terminal."""
 
-import contextlib
-import os
-import pty
 import re
-import select
 import shlex
 import signal
 import termios
 
 from support.pool import TOKEN
 from support.project import wait_until
+from support.terminal import Terminal as BareTerminal
 
 FAILS = """
     def test_fails(): spy.take_devices(); open("{}", "w").write("clue"); 0 / 0
@@ -22,22 +19,11 @@ def shell_command(run):
     return shlex.split(wait_until(lambda: re.search(r"^  (\S+ shell .*)\n", run.output, re.M))[1])
 
 
-class Terminal:
+class Terminal(BareTerminal):
     def __init__(self, project, command):
-        self.ours, self.theirs = pty.openpty()
-        self.seen, self.before = "", termios.tcgetattr(self.theirs)
-        self.command = project.spawn(*command, stdin=self.theirs, stdout=self.theirs)
-        wait_until(lambda: termios.tcgetattr(self.theirs) != self.before)
-
-    def shows(self, text):
-        with contextlib.suppress(OSError):
-            while select.select([self.ours], [], [], 0)[0]:
-                self.seen += os.read(self.ours, 4096).decode()
-        return text in self.seen
-
-    def type(self, keys, until=""):
-        os.write(self.ours, keys.encode())
-        wait_until(lambda: self.shows(until))
+        super().__init__()
+        self.command = project.spawn(*command, **self.streams)
+        wait_until(lambda: not self.is_as_before())
 
 
 def test_after_a_failure_a_shell_has_the_lease_and_then_the_run_goes_on(project, pool):

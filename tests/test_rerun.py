@@ -167,3 +167,23 @@ def test_history_lists_the_slowest_and_the_flakiest(project, pool):
         assert history["slowest"][0]["id"] == "test_a.py::test_slow"
         assert [test["id"] for test in history["flakiest"]] == ["test_a.py::test_flaky"]
     assert "test_flaky" in project.chipherd("history").wait().output
+
+
+def test_narrower_runs_keep_earlier_failures_until_a_whole_run(project):
+    for name in "abc":
+        body = f"spy.record('ran', '{name}'); assert os.path.exists('{name}')"
+        project.module(f"test_{name}.py", f"def test_it(): {body}")
+
+    def rerun():
+        before = len(project.events("ran"))
+        return project.chipherd("rerun").wait().code, sorted(project.values("ran")[before:])
+
+    assert project.run("test_a.py", "test_b.py").code == project.run("test_a.py").code == 1
+    assert rerun() == (1, ["a", "b"])
+    assert project.run("test_c.py", "--env=OTHER=1").code == 1
+    project.write("a", "")
+    project.write("c", "")
+    assert [rerun(), rerun(), rerun()] == [(0, ["c"]), (1, ["a", "b"]), (1, ["b"])]
+    project.write("b", "")
+    assert project.run("--bogus").code == project.chipherd("rerun").wait().code == 4
+    assert project.run().code == 0 and rerun() == (0, [])

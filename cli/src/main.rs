@@ -43,9 +43,11 @@ fn execute(command: Command) -> Result<Verdict, Failure> {
     // A run's outputs are written on this thread, and its coordinator and worker get another, so
     // that a slow terminal cannot make them miss heartbeats.
     let mut builder = match command {
-        Command::Run(_) | Command::Rerun(_) | Command::Replay(_) | Command::Doctor(_) => {
-            Builder::new_multi_thread()
-        }
+        Command::Run(_)
+        | Command::Rerun(_)
+        | Command::Replay(_)
+        | Command::Bisect(_)
+        | Command::Doctor(_) => Builder::new_multi_thread(),
         _ => Builder::new_current_thread(),
     };
     builder.worker_threads(1).max_blocking_threads(MAX_BLOCKING_THREADS).enable_all();
@@ -59,8 +61,11 @@ fn execute(command: Command) -> Result<Verdict, Failure> {
             }
             Command::Rerun(flags) => return commands::run::execute(|| rerun(flags.0)).await,
             Command::Replay(flags) => {
-                return commands::run::execute(|| replay(flags.0).map(Some)).await;
+                return commands::run::execute(|| replay(flags.0).map(|(plan, _)| Some(plan)))
+                    .await;
             }
+            Command::Bisect(flags) => return commands::run::bisect(flags.0).await,
+            Command::Follow(flags) => return commands::run::follow(flags).await,
             Command::Report(command) => return commands::report::execute(command),
             Command::History(flags) => commands::report::history(flags).await?,
             Command::Gate(flags) => return commands::gate::execute(flags).await,

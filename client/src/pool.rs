@@ -11,7 +11,7 @@ use crate::error::ClientError;
 use crate::submission::Control;
 
 /// Long enough for a coordinator that is restarting, and short enough for a person.
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
+pub const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 /// The status of a thousand workers with many devices is larger than gRPC's default limit.
 const MAX_STATUS_BYTES: usize = 64 << 20;
 

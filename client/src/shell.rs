@@ -1,7 +1,8 @@
-//! Connects this terminal to a shell on a held lease.
+//! Connects this terminal to a shell on a held lease, or to a test's debugger.
 
 use std::convert::Infallible;
 use std::io::{self, IsTerminal, Read, Write};
+use std::sync::LazyLock;
 use std::time::Duration;
 
 use chipherd_proto::v1::shell_frame::Kind;
@@ -9,12 +10,15 @@ use chipherd_proto::v1::shells_client::ShellsClient;
 use chipherd_proto::{CallError, Dialer, v1};
 use rustix::termios::{self, OptionalActions, Termios};
 use tokio::signal::unix::{SignalKind, signal};
-use tokio::sync::mpsc;
+use tokio::sync::{Mutex, mpsc};
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::Status;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 const END_OF_INPUT: u8 = 4;
+
+/// A read of standard input cannot be cancelled, so one thread reads it for every shell in turn.
+static KEYS: LazyLock<Mutex<mpsc::Receiver<Vec<u8>>>> = LazyLock::new(read_keys);
 
 pub struct Shell {
     pub hold: u64,
@@ -74,8 +78,6 @@ impl Shell {
         };
         let (sink, response) = dialer.call(CONNECT_TIMEOUT, open).await?;
         let (mut frames, _raw) = (response.into_inner(), RawTerminal::enter());
-        let keys = sink.downgrade();
-        std::thread::spawn(move || send_keys(&keys));
         let show = async {
             loop {
                 match frames.message().await.ok().flatten()?.kind {
@@ -90,6 +92,7 @@ impl Shell {
         tokio::select! {
             status = show => Ok(status),
             never = send_sizes(&sink) => match never {},
+            never = send_keys(&sink) => match never {},
         }
     }
 }
@@ -102,15 +105,25 @@ async fn send_sizes(sink: &mpsc::Sender<v1::ShellFrame>) -> Infallible {
     std::future::pending().await
 }
 
-fn send_keys(sink: &mpsc::WeakSender<v1::ShellFrame>) -> Option<()> {
-    let (mut keys, send) =
-        ([0; 4096], |data: Vec<u8>| sink.upgrade()?.blocking_send(frame(Kind::Data(data))).ok());
-    while let Ok(count @ 1..) = io::stdin().read(&mut keys) {
-        send(keys[..count].into())?;
+async fn send_keys(sink: &mpsc::Sender<v1::ShellFrame>) -> Infallible {
+    let mut keys = KEYS.lock().await;
+    while let Some(data) = keys.recv().await {
+        let _ = sink.send(frame(Kind::Data(data))).await;
     }
     // The end of input is repeated, since a shell that is busy or switching modes may miss it.
-    while send(vec![END_OF_INPUT]).is_some() {
-        std::thread::sleep(Duration::from_millis(500));
+    loop {
+        let _ = sink.send(frame(Kind::Data(vec![END_OF_INPUT]))).await;
+        tokio::time::sleep(Duration::from_millis(500)).await;
     }
-    None
+}
+
+fn read_keys() -> Mutex<mpsc::Receiver<Vec<u8>>> {
+    let (sender, receiver) = mpsc::channel(1);
+    std::thread::spawn(move || {
+        let mut keys = [0; 4096];
+        while let Ok(count @ 1..) = io::stdin().read(&mut keys) {
+            let _ = sender.blocking_send(keys[..count].into());
+        }
+    });
+    Mutex::new(receiver)
 }

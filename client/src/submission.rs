@@ -11,6 +11,7 @@ use tokio::task::JoinHandle;
 use tonic::{Code, Status, Streaming};
 
 use crate::error::ClientError;
+use crate::pool::CONNECT_TIMEOUT;
 use crate::tree::{SentFiles, TreeRequest};
 
 /// How long a run's coordinator may be out of reach. It cancels the run after the same time.
@@ -23,7 +24,8 @@ pub struct Submission {
     stream: Option<Streaming<v1::EventBatch>>,
     received: u64,
     timeout: Duration,
-    secrets: Secrets,
+    /// `None` for someone who only watches the run.
+    secrets: Option<Secrets>,
     sent: SentFiles,
     /// The latest upload of blobs that the coordinator has lost.
     resending: Option<JoinHandle<()>>,
@@ -65,13 +67,41 @@ impl Submission {
                         stream,
                         received: 0,
                         timeout,
-                        secrets,
+                        secrets: Some(secrets),
                         sent,
                         resending,
                     });
                 }
             }
         }
+    }
+
+    /// Follows somebody else's run, or a detached one, from its first event.
+    pub async fn watch(dialer: &Dialer, run: RunId) -> Result<Self, ClientError> {
+        let mut watched = Self {
+            control: Control { dialer: dialer.clone(), run },
+            stream: None,
+            received: 0,
+            timeout: CONNECT_TIMEOUT,
+            secrets: None,
+            sent: SentFiles::default(),
+            resending: None,
+        };
+        watched.connect().await?;
+        Ok(Self { timeout: RECONNECT_TIMEOUT, ..watched })
+    }
+
+    /// Asks for the run's events, which also brings the coordinator the run's secrets.
+    pub async fn connect(&mut self) -> Result<&mut Streaming<v1::EventBatch>, ClientError> {
+        let request = &v1::FollowRequest {
+            run: self.control.run.0,
+            received: self.received,
+            secrets: self.secrets.clone().unwrap_or_default().to_wire(),
+            only_watches: self.secrets.is_none(),
+        };
+        let follow =
+            |connection| async move { RunsClient::new(connection).follow(request.clone()).await };
+        Ok(self.stream.insert(self.control.dialer.call(self.timeout, follow).await?.into_inner()))
     }
 
     async fn try_once(
@@ -110,21 +140,11 @@ impl Submission {
 
     /// The events after those that have been returned so far.
     pub async fn next_events(&mut self) -> Result<Vec<Event>, ClientError> {
-        let dialer = &self.control.dialer;
+        let dialer = &self.control.dialer.clone();
         loop {
             let stream = match &mut self.stream {
                 Some(stream) => stream,
-                None => {
-                    let request = &v1::FollowRequest {
-                        run: self.control.run.0,
-                        received: self.received,
-                        secrets: self.secrets.clone().to_wire(),
-                    };
-                    let follow = |connection| async move {
-                        RunsClient::new(connection).follow(request.clone()).await
-                    };
-                    self.stream.insert(dialer.call(self.timeout, follow).await?.into_inner())
-                }
+                None => self.connect().await?,
             };
             match stream.message().await {
                 Ok(Some(batch)) => {
@@ -151,7 +171,8 @@ impl Submission {
             return;
         }
         let (dialer, timeout) = (self.control.dialer.clone(), self.timeout);
-        let (sources, secrets) = (self.sent.sources_of(lost), self.secrets.clone());
+        let (sources, secrets) =
+            (self.sent.sources_of(lost), self.secrets.clone().unwrap_or_default());
         if sources.is_empty() {
             return;
         }

@@ -2,12 +2,13 @@
 
 use std::ffi::OsStr;
 
-const NAMES: [&str; 15] = [
+const NAMES: [&str; 16] = [
     crate::MARK,
     "artifacts-received",
     "blobs",
     "checkouts",
     "compile-cache",
+    "earlier-runs",
     "environments",
     "hashes",
     "last-flags.json",
@@ -20,8 +21,17 @@ const NAMES: [&str; 15] = [
     "whole-output",
 ];
 /// Prefixes for the databases and their side files, temporary files, cluster logs, and reports.
-const PREFIXES: [&str; 8] =
-    ["gate.sqlite", "hashes-", "history.sqlite", "journal.", ".tmp", "chipherd-", "again", "junit"];
+const PREFIXES: [&str; 9] = [
+    "gate.sqlite",
+    "usage.sqlite",
+    "hashes-",
+    "history.sqlite",
+    "journal.",
+    ".tmp",
+    "chipherd-",
+    "again",
+    "junit",
+];
 
 /// Whether an entry of a state folder may be chipherd's. The folder may hold the user's files too.
 pub fn is_state_entry(name: &OsStr) -> bool {

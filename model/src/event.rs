@@ -8,7 +8,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     Artifact, CaseId, DeviceKind, FileId, Grant, Image, Need, NotReused, ProcessId, PytestOptions,
-    Report, Reused, SessionSummary, Stop, VariantHeading, VariantId, WorkerId, WorkerInfo,
+    Report, Reused, RunHeading, SessionSummary, Stop, VariantHeading, VariantId, WorkerId,
+    WorkerInfo,
 };
 
 /// One entry in a run's event stream.
@@ -24,6 +25,7 @@ pub struct Event {
 pub enum RunEvent {
     /// The first event of every run.
     Started {
+        heading: Box<RunHeading>,
         variants: Vec<VariantHeading>,
     },
     Variant(VariantId, VariantEvent),
@@ -31,6 +33,13 @@ pub enum RunEvent {
     WorkerReleased(String),
     /// The last event of every run.
     Ended,
+}
+
+impl RunEvent {
+    /// The start of a run of which nothing is known, with one variant.
+    pub fn started_unnamed() -> Self {
+        Self::Started { heading: Box::default(), variants: vec![VariantHeading::default()] }
+    }
 }
 
 /// What happened in one variant of a run.
@@ -79,6 +88,11 @@ pub enum VariantEvent {
     },
     /// The hold on this process's lease has ended.
     Released(ProcessId),
+    /// The process has stopped in pytest's debugger, and waits for a shell with this ID.
+    Debugger {
+        process: ProcessId,
+        shell: u64,
+    },
     Reused(Reused),
     NotReused(NotReused),
     /// A message from chipherd to the user.

@@ -26,6 +26,7 @@ mod event;
 mod gate;
 mod history;
 mod id;
+mod known_failure;
 mod lease;
 mod message;
 mod need;
@@ -54,6 +55,7 @@ pub use history::{FileHistory, Histories, History, NotableTests, TestHistory, te
 pub use id::{
     AttemptId, CaseId, FileId, ProcessId, ProcessRef, RunId, VariantId, WorkerId, random_id,
 };
+pub use known_failure::KnownFailure;
 pub use lease::{Grant, Lease, Placement};
 pub use message::collection::{
     Certainty, CollectOutcome, CollectedItems, FoundTest, ListedFile, Problem,
@@ -79,8 +81,8 @@ pub use spec::pytest::{
     Selection,
 };
 pub use spec::{
-    FIRST_RELEASED_PROTOCOL, LATEST_PROTOCOL, LikelyFile, MAX_PRIORITY, Policy, RunSpec,
-    VariantHeading, VariantSpec, Waits,
+    FIRST_RELEASED_PROTOCOL, LATEST_PROTOCOL, LikelyFile, MAX_PRIORITY, Policy, ReproCommand,
+    RunHeading, RunSpec, VariantHeading, VariantSpec, Waits,
 };
 pub use state::device_time::DeviceTime;
 pub use state::run::RunState;

@@ -52,6 +52,8 @@ pub struct LeaseStatus {
     pub shares: u32,
     /// `claimed`, `busy`, `idle`, `leaving` or `held`.
     pub state: String,
+    /// The test that its process runs, or else what that does.
+    pub activity: String,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
@@ -69,6 +71,10 @@ pub struct RunStatus {
     pub settled: u64,
     pub failed: u64,
     pub exit_code: Option<u8>,
+    /// Empty for a run that has ended.
+    pub profile: String,
+    /// What a waiting run waits for, and behind whom.
+    pub waits_for: Option<String>,
 }
 
 impl WorkerStatus {

@@ -97,6 +97,8 @@ pub struct Report {
     /// Whether the test failed in a process that had loaded something from the compilation cache.
     /// The hit may have been an earlier test's, since an executable stays in memory.
     pub had_cache_hit: bool,
+    /// Which of the variant's [`crate::KnownFailure`]s has made this failure an expected one.
+    pub known_failure: Option<u32>,
 }
 
 impl Report {
@@ -127,6 +129,7 @@ impl Report {
             has_time_limit: false,
             is_out_of_memory: false,
             had_cache_hit: false,
+            known_failure: None,
         }
     }
 }

@@ -15,13 +15,13 @@ use crate::pytest_args::PytestArgs;
 use crate::{project, reports};
 
 /// In the state folder. It may hold `--env` values, and so is private.
-const FILE_NAME: &str = "last-flags.json";
+pub const FILE_NAME: &str = "last-flags.json";
 const FORMAT: u32 = 2;
 /// The key under which pytest's own report is saved, beside those of chipherd's.
 pub const JUNITXML: &str = "junitxml";
 
 /// Each option's name, with its values.
-type Flags = Vec<(String, Vec<String>)>;
+pub type Flags = Vec<(String, Vec<String>)>;
 
 /// The file is a JSON array of these fields, in this order. Format 1 has only the first three.
 #[derive(Deserialize)]
@@ -52,13 +52,17 @@ struct SavedReport {
 }
 
 pub fn save_last_flags(plan: &Plan, state_dir: &Path, run: RunId) -> io::Result<()> {
-    let kept = plan.flags.iter().filter(|raw| raw.option.facts.rerun != Rerun::Dropped);
-    let flags: Flags = kept.map(|raw| (raw.option.name().into(), raw.texts().collect())).collect();
+    let flags = flags_of(plan);
     let project = project::place_in_repository(Path::new("."));
     let places = Places { project, reports: saved_reports(plan) };
     let json = serde_json::to_vec(&(FORMAT, run.0, flags, &plan.pytest_folder, places))?;
     let is_ours = |path: &Path| is_in_owned_folder(path) || LastFlags::read(state_dir).is_some();
     Draft::save(&state_dir.join(FILE_NAME), &json, is_ours)
+}
+
+pub fn flags_of(plan: &Plan) -> Flags {
+    let kept = plan.flags.iter().filter(|raw| raw.option.facts.rerun != Rerun::Dropped);
+    kept.map(|raw| (raw.option.name().into(), raw.texts().collect())).collect()
 }
 
 fn saved_reports(plan: &Plan) -> Vec<SavedReport> {

@@ -6,8 +6,10 @@
 //! the run counts for a gate ([`gate`]), and which old reports it must remove ([`reports`]).
 #![cfg_attr(test, allow(clippy::disallowed_methods))]
 
+pub mod baseline;
 pub mod cluster;
 mod dry_run;
+mod earlier_runs;
 mod expand;
 pub mod gate;
 mod invocation;
@@ -29,6 +31,6 @@ pub use crate::expand::expand_client_paths;
 pub use crate::invocation::{Invocation, PlanError, default_pool, default_state_dir};
 pub use crate::last_flags::save_last_flags;
 pub use crate::plan::{Plan, Variant};
-pub use crate::pytest_args::arguments;
+pub use crate::pytest_args::{TEST_COMMANDS, arguments};
 pub use crate::refusal::CommandLine;
 pub use crate::repro_command::{program, repro_command};

@@ -28,6 +28,8 @@ pub struct Plan {
     pub(crate) flags: RawOptions,
     pub(crate) users_folder: PathBuf,
     pub(crate) pytest_folder: PathBuf,
+    /// For a rerun of an earlier run than the last: where that one is kept.
+    pub earlier_run: Option<PathBuf>,
 }
 
 pub struct Variant {
@@ -54,6 +56,9 @@ impl Plan {
             variants.push(Variant { options, tests: None, layers, start_folder });
         }
         warn_of_other_profiles(&config, variants[0].options.choice.profile.as_deref());
+        for error in config.known_failures_without_variant() {
+            tracing::warn!("warning: {}", printable(&error.to_string()));
+        }
         let only_collects = variants.iter().all(|variant| variant.pytest_args().only_collect());
         let mut plan = Self {
             kind: RunKind::Full,
@@ -64,6 +69,7 @@ impl Plan {
             flags,
             users_folder,
             pytest_folder,
+            earlier_run: None,
         };
         if only_collects {
             plan.set_kind(RunKind::CollectOnly);

@@ -21,7 +21,7 @@ use crate::invocation::Invocation;
 use crate::last_flags::{JUNITXML, LastFlags};
 use crate::plan::Plan;
 use crate::pytest_args::{PytestArgs, arguments};
-use crate::reports;
+use crate::{earlier_runs, reports};
 
 /// A command with any of these would run no test, so no file is touched.
 const INFORMATIONAL_FLAGS: [&str; 3] = ["--dry-run", "--help", "-h"];
@@ -155,6 +155,9 @@ impl CommandLine {
             None => candidates.map(|profile| root.join(state_dir_of(profile))).collect(),
         };
         for state_dir in &state_dirs {
+            if kind == RunKind::Full {
+                earlier_runs::keep_last_run(state_dir, None);
+            }
             reset_state_dir(state_dir, kind, Some(Verdict::Usage));
         }
         if kind != RunKind::Full {

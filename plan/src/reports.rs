@@ -4,8 +4,9 @@ use std::path::{Path, PathBuf};
 
 use chipherd_config::values::EnvRule;
 use chipherd_model::{PytestOptions, UnexpandedPath, Verdict, placeholder};
-use chipherd_report::{JUNIT, ReportType, reset_state_dir, split_node_id};
+use chipherd_report::{JUNIT, ReportType, RunKind, reset_state_dir, split_node_id};
 
+use crate::earlier_runs;
 use crate::expand::expand_client_paths;
 use crate::plan::{Plan, Variant};
 use crate::pytest_args::{ADDOPTS, PytestArgs, addopts_in};
@@ -14,6 +15,12 @@ use crate::pytest_args::{ADDOPTS, PytestArgs, addopts_in};
 /// of a run that will not begin.
 pub fn discard_previous(plan: &Plan, refusal: Option<Verdict>) {
     paths(plan).iter().for_each(|(report, path)| report.discard(path));
+    if plan.kind == RunKind::Full {
+        earlier_runs::keep_last_run(
+            plan.options().state_dir(),
+            Some(plan).filter(|_| refusal.is_none()),
+        );
+    }
     reset_state_dir(plan.options().state_dir(), plan.kind, refusal);
 }
 

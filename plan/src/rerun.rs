@@ -1,19 +1,22 @@
-//! Plans for `chipherd rerun` and `replay`: an earlier run's flags, and a part of its tests.
+//! Plans for `chipherd rerun`, `replay` and `bisect`: an earlier run's flags, and a part of its tests.
 
 use std::io;
 use std::path::{Path, PathBuf};
 
 use chipherd_config::declare::Rerun;
 use chipherd_config::options::choice::PROFILE;
+use chipherd_config::options::hosts::DETACH;
 use chipherd_config::options::pytest::{PATHS, PYTEST_ARGS};
 use chipherd_config::{RawOption, RawOptions, options};
 use chipherd_report::junit::Inputs;
 use chipherd_report::rerun::{
-    ReplayError, TestsByVariant, failures_in_junit, failures_in_run, tests_to_replay,
+    ProcessHistory, ReplayError, TestsByVariant, failures_in_junit, failures_in_run,
+    has_failure_like,
 };
 use chipherd_report::saved::{Abridged, ReadError, Run};
-use chipherd_report::{LAST_RERUN, LAST_RUN, RunKind, printable};
+use chipherd_report::{LAST_RUN, RunKind, printable};
 
+use crate::earlier_runs::{self, SavedRun};
 use crate::invocation::{Invocation, PlanError};
 use crate::last_flags::LastFlags;
 use crate::plan::Plan;
@@ -32,7 +35,7 @@ pub enum RerunError {
     FindReports(io::Error),
     #[error("{}", .0.join("\nerror: "))]
     UnusableReports(Vec<String>),
-    #[error("replay takes one test, and perhaps a file of `run --json` after it")]
+    #[error("name one test, and perhaps a file of `run --json` after it")]
     ReplayOperands,
     #[error("no run is saved in {}; name a report, or the run's --state-dir", .0.display())]
     NoSavedRun(PathBuf),
@@ -48,6 +51,8 @@ pub enum RerunError {
     UnknownFlag(String),
     #[error("the variant `{0}` failed, and is not one of this run's; name its --profile")]
     UnknownVariant(String),
+    #[error("--detach is only for `chipherd run`")]
+    Detached,
     #[error("--only leaves out every variant that failed")]
     NoVariantLeft,
 }
@@ -58,10 +63,17 @@ pub fn rerun(flags: RawOptions) -> Result<Option<Plan>, RerunError> {
     let reports = Vec::from_iter(reports.iter().map(|path| invocation.users_folder.join(path)));
     let may_miss_a_failure =
         !reports.is_empty() || invocation.flags.iter().any(|raw| raw.option.facts.narrows_rerun);
+    let mut earlier_run = None;
     let failures = match &reports[..] {
-        [] => outstanding_failures(&mut invocation)?,
+        [] => {
+            let state_dir = invocation.state_dir()?;
+            let next = earlier_runs::next_to_rerun(&state_dir, read_last_run(&state_dir)?);
+            restore(&mut invocation, &next.run, &next.folder)?;
+            earlier_run = Some(next.folder).filter(|folder| *folder != state_dir);
+            next.outstanding
+        }
         [path] if path.extension().is_some_and(|extension| extension == "json") => {
-            failures_in_run(&restore_run(&mut invocation, Some(path))?)
+            failures_in_run(&restore_named_run(&mut invocation, path)?)
         }
         _ => failures_in_reports(&reports)?,
     };
@@ -69,35 +81,34 @@ pub fn rerun(flags: RawOptions) -> Result<Option<Plan>, RerunError> {
         return Ok(None);
     }
     let kind = if may_miss_a_failure { RunKind::Partial } else { RunKind::Rerun };
-    narrow(Plan::new(invocation)?, &failures, kind).map(Some)
+    narrow(Plan { earlier_run, ..Plan::new(invocation)? }, &failures, kind).map(Some)
 }
 
 /// Plans to run one test after all that ran before it in its process.
-pub fn replay(flags: RawOptions) -> Result<Plan, RerunError> {
+pub fn replay(flags: RawOptions) -> Result<(Plan, ProcessHistory), RerunError> {
     let (mut invocation, operands) = without_operands(flags)?;
     let ([test] | [test, _]) = &operands[..] else { return Err(RerunError::ReplayOperands) };
-    let path = operands.get(1).map(|path| invocation.users_folder.join(path));
-    let run = restore_run(&mut invocation, path.as_deref())?;
+    let run = match operands.get(1).map(|path| invocation.users_folder.join(path)) {
+        Some(path) => restore_named_run(&mut invocation, &path)?,
+        None => restore_run_that_failed(&mut invocation, test)?,
+    };
     let plan = Plan::new(invocation)?;
     // The saved run has the ID with its secrets masked, and the user may give the real one.
     let test = secrets::available(&plan.secret_names()).conceal(test);
-    let (variant, tests) = tests_to_replay(&run, &test, |name| has_variant(&plan, name))?;
-    narrow(plan, &[(Some(variant), tests)].into(), RunKind::Partial)
+    let history = ProcessHistory::find(&run, &test, |name| has_variant(&plan, name))?;
+    let tests = (Some(history.variant.clone()), history.tests_to_run(history.steps.iter()));
+    Ok((narrow(plan, &[tests].into(), RunKind::Partial)?, history))
 }
 
 /// Takes out the operands, which are reports or a test here, and not paths for pytest.
-fn without_operands(mut flags: RawOptions) -> Result<(Invocation, Vec<String>), PlanError> {
+fn without_operands(mut flags: RawOptions) -> Result<(Invocation, Vec<String>), RerunError> {
+    // Only a client can tell that a test which it has selected is gone.
+    if flags.is_set(&DETACH) {
+        return Err(RerunError::Detached);
+    }
     let operands = flags.texts(&PATHS);
     flags.remove(&PATHS);
     Ok((Invocation::new(flags)?, operands))
-}
-
-/// The failures of the last run, or of the last rerun if one has finished since.
-fn outstanding_failures(invocation: &mut Invocation) -> Result<TestsByVariant, RerunError> {
-    let run = restore_run(invocation, None)?;
-    let rerun = Run::<Abridged>::read(&invocation.state_dir()?.join(LAST_RERUN)).ok();
-    let rerun = rerun.filter(|rerun| rerun.id > run.id && matches!(rerun.exit_code, Some(0..=2)));
-    Ok(failures_in_run(&rerun.unwrap_or(run)))
 }
 
 fn failures_in_reports(paths: &[PathBuf]) -> Result<TestsByVariant, RerunError> {
@@ -111,33 +122,61 @@ fn failures_in_reports(paths: &[PathBuf]) -> Result<TestsByVariant, RerunError> 
     failures.filter(|_| errors.is_empty()).ok_or(RerunError::UnusableReports(errors))
 }
 
-/// Reads a saved run, by default the last, and puts its flags under the user's.
-fn restore_run(
+fn read_last_run(state_dir: &Path) -> Result<Run<Abridged>, RerunError> {
+    let last = state_dir.join(LAST_RUN);
+    if !last.exists() {
+        return Err(RerunError::NoSavedRun(state_dir.into()));
+    }
+    if tempfile::tempfile_in(state_dir).is_err() {
+        return Err(RerunError::ReadOnlyStateDir(state_dir.into()));
+    }
+    Ok(Run::read(&last)?)
+}
+
+/// The latest run in which the test failed, since it may have been tried alone and passed since.
+/// Without one it is the last run.
+fn restore_run_that_failed(
     invocation: &mut Invocation,
-    path: Option<&Path>,
+    test: &str,
 ) -> Result<Run<Abridged>, RerunError> {
     let state_dir = invocation.state_dir()?;
-    let last = state_dir.join(LAST_RUN);
-    if path.is_none() && !last.exists() {
-        return Err(RerunError::NoSavedRun(state_dir));
-    }
-    if path.is_none() && tempfile::tempfile_in(&state_dir).is_err() {
-        return Err(RerunError::ReadOnlyStateDir(state_dir));
-    }
-    let run = Run::read(path.unwrap_or(&last))?;
+    let last = read_last_run(&state_dir)?;
+    let earlier = || earlier_runs::all(&state_dir).find(|own| has_failure_like(&own.run, test));
+    let (run, folder) = match (!has_failure_like(&last, test)).then(earlier).flatten() {
+        Some(SavedRun { run, folder, .. }) => (run, folder),
+        None => (last, state_dir),
+    };
+    restore(invocation, &run, &folder).map(|()| run)
+}
+
+fn restore_named_run(
+    invocation: &mut Invocation,
+    path: &Path,
+) -> Result<Run<Abridged>, RerunError> {
+    let (run, state_dir) = (Run::read(path)?, invocation.state_dir()?);
+    let folder = earlier_runs::folder_of(&state_dir, run.id).unwrap_or(state_dir);
+    restore(invocation, &run, &folder).map(|()| run)
+}
+
+/// Puts a run's flags, which are saved in `folder`, under the user's.
+fn restore(
+    invocation: &mut Invocation,
+    run: &Run<Abridged>,
+    folder: &Path,
+) -> Result<(), RerunError> {
     if run.exit_code.is_none() || run.variants.is_empty() {
         return Err(RerunError::Unfinished);
     }
-    let earlier = match LastFlags::read(&state_dir).filter(|saved| saved.are_of(run.id)) {
+    let earlier = match LastFlags::read(folder).filter(|saved| saved.are_of(run.id)) {
         Some(saved) => restore_flags(invocation, saved)?,
-        // Of any run but the last, only the profile is known.
+        // Of a run that is not kept, only the profile is known.
         None => {
             tracing::warn!("that run's flags are not known; give those that matter, such as --env");
             run.profile.iter().map(|name| RawOption::from_flag(&PROFILE, [name])).collect()
         }
     };
     invocation.flags = with_earlier(&invocation.flags, &earlier);
-    Ok(run)
+    Ok(())
 }
 
 /// Has pytest start where it did then, although the user may be elsewhere now. Returns the flags.
@@ -166,6 +205,16 @@ fn with_earlier(own: &RawOptions, earlier: &RawOptions) -> RawOptions {
     kept.iter().chain(own.iter()).cloned().collect()
 }
 
+/// Says which tests a rerun or a replay runs.
+pub fn announce(plan: &Plan) {
+    for (name, tests) in
+        plan.variants.iter().filter_map(|own| Some((own.name(), own.tests.as_ref()?)))
+    {
+        let of_variant = if name.is_empty() { String::new() } else { format!(" of {name}") };
+        tracing::info!("running {}{} again", tests.describe(), printable(&of_variant));
+    }
+}
+
 fn has_variant(plan: &Plan, name: &str) -> bool {
     plan.variants.iter().any(|variant| variant.name() == name)
 }
@@ -179,12 +228,8 @@ fn narrow(mut plan: Plan, tests: &TestsByVariant, kind: RunKind) -> Result<Plan,
     plan.set_kind(kind);
     for variant in &mut plan.variants {
         let name = variant.name().to_owned();
-        let own = [None, Some(name.clone())].into_iter().filter_map(|key| tests.get(&key).cloned());
+        let own = [None, Some(name)].into_iter().filter_map(|key| tests.get(&key).cloned());
         variant.tests = own.reduce(|first, second| first.merged_with(&second));
-        if let Some(tests) = &variant.tests {
-            let of_variant = if name.is_empty() { name } else { format!(" of {name}") };
-            tracing::info!("running {}{} again", tests.describe(), printable(&of_variant));
-        }
     }
     plan.variants.retain(|variant| variant.tests.is_some());
     if plan.variants.is_empty() { Err(RerunError::NoVariantLeft) } else { Ok(plan) }

@@ -19,6 +19,7 @@ pub const STRUCTS: &[Pair] = &[
     pair("FrameworkTimes"),
     pair("Image"),
     pair("Install"),
+    pair("KnownFailure"),
     pair("Lease"),
     pair("LeaseStatus"),
     pair("LikelyFile"),
@@ -72,6 +73,8 @@ pub const STRUCTS: &[Pair] = &[
     pair("PytestOptions").message("Settings"),
     pair("PytestSpec").renamed(&[("default_need", "usual_need")]),
     pair("Ready").renamed(&[("options", "settings")]),
+    pair("ReproCommand").default_if_absent(),
+    pair("RunHeading").default_if_absent(),
     pair("SessionSummary").message("Gleanings"),
     pair("Start")
         .renamed(&[("crashing_files", "spoiled_files")])

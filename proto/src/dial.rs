@@ -68,6 +68,12 @@ impl From<ConnectError> for Status {
 }
 
 impl Dialer {
+    /// Where a pool serves its pages, without a closing slash.
+    pub fn url(&self) -> Option<String> {
+        let Self::Tcp { address, authority, .. } = self else { return None };
+        Some(format!("{}://{address}", if authority.is_some() { "https" } else { "http" }))
+    }
+
     pub async fn connect(&self) -> Result<Connection, ConnectError> {
         let token = if let Self::Tcp { token, .. } = self { token.clone() } else { None };
         let error = match self.open().await {
@@ -92,8 +98,7 @@ impl Dialer {
     async fn open(&self) -> Result<Channel, tonic::transport::Error> {
         match self {
             Self::Tcp { address, token, authority, insecure } => {
-                let scheme = if authority.is_some() { "https" } else { "http" };
-                let mut endpoint = Endpoint::from_shared(format!("{scheme}://{address}"))?
+                let mut endpoint = Endpoint::from_shared(self.url().unwrap_or_default())?
                     .http2_keep_alive_interval(HEARTBEAT * 5)
                     .keep_alive_timeout(HEARTBEAT * MAX_SILENT_BEATS);
                 if let Some(authority) = authority {

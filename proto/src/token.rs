@@ -8,7 +8,8 @@ use tonic::{Request, Status};
 
 pub const AUTHORIZATION: &str = "authorization";
 /// The environment variables that may hold a token. They are never passed on to a test.
-pub const TOKEN_VARIABLES: [&str; 2] = ["CHIPHERD_TOKEN", "CHIPHERD_WORKER_TOKEN"];
+pub const TOKEN_VARIABLES: [&str; 3] =
+    ["CHIPHERD_TOKEN", "CHIPHERD_WORKER_TOKEN", "CHIPHERD_VIEW_TOKEN"];
 const MAX_BYTES: usize = 1024;
 
 #[derive(Clone)]

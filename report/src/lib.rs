@@ -4,6 +4,7 @@
 //! [`REPORT_TYPES`] lists those that write a file which the user names.
 #![cfg_attr(test, allow(clippy::disallowed_methods))]
 
+pub mod baseline;
 mod cause;
 mod destination;
 mod files;
@@ -12,19 +13,25 @@ pub mod gate;
 pub mod history;
 pub mod html;
 pub mod junit;
+mod known_failures;
 mod node_id;
 pub mod pool;
 mod printable;
 mod record;
+mod repetitions;
 mod reporter;
 mod reporters;
+pub mod repro;
 pub mod rerun;
 mod run_kind;
 pub mod saved;
 mod table;
 mod terminal;
+#[cfg(test)]
+mod testing;
 mod time_format;
 mod versions;
+mod warnings;
 mod workflow_commands;
 
 pub use crate::destination::WriteError;

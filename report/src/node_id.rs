@@ -17,6 +17,12 @@ pub fn junit_names(id: &str, prefix: Option<&str>) -> (String, String) {
     (parts.join("."), format!("{name}{parameters}"))
 }
 
+/// Both JUnit names in one, by which a test is known whether it comes from JSON or from JUnit.
+pub fn whole_name(id: &str, prefix: Option<&str>) -> String {
+    let (classname, name) = junit_names(id, prefix);
+    format!("{classname}::{name}")
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -33,6 +33,8 @@ pub fn text(status: &PoolStatus, now: SystemTime) -> String {
         })
     });
     let runs = status.runs.iter().map(|run| run_row(status, run, now));
+    let waits =
+        status.runs.iter().filter_map(|run| Some([run.id.to_string(), run.waits_for.clone()?]));
     let tables = [
         workers,
         table(["WORKER", "DEVICE", "STATE", "WHY"], unavailable, ""),
@@ -44,6 +46,7 @@ pub fn text(status: &PoolStatus, now: SystemTime) -> String {
             runs,
             "No run has been submitted.",
         ),
+        table(["RUN", "WAITS FOR"], waits, ""),
     ];
     text::join(tables.iter().filter(|table| !table.is_empty()), "\n\n")
 }

@@ -11,10 +11,13 @@ use std::path::Path;
 use std::time::Duration;
 
 use chipherd_model::{
-    Activity, Attempt, CaseId, Detail, FileId, Outcome, ProcessId, VariantEvent, VariantId,
+    Activity, Attempt, CaseId, Detail, FileId, Outcome, ProcessId, VariantEvent, VariantId, Warning,
 };
 
 use crate::destination::WriteError;
+use crate::warnings::Warnings;
+
+const MAX_NOTICES: usize = 100;
 
 pub struct Record {
     spool: File,
@@ -30,6 +33,8 @@ struct VariantRecord {
     /// Indexed by case.
     attempts: Vec<Vec<RecordedAttempt>>,
     timelines: BTreeMap<ProcessId, Timeline>,
+    warnings: Warnings,
+    notices: Vec<String>,
 }
 
 pub struct RecordedAttempt {
@@ -48,6 +53,8 @@ pub struct Timeline {
     pub start: Duration,
     pub ready: Option<Duration>,
     pub end: Option<Duration>,
+    /// From when to when its lease was held after its end. No end means that it still is.
+    pub held: Option<(Duration, Option<Duration>)>,
     pub imports: Vec<(FileId, Range<Duration>)>,
     is_importing: bool,
     /// When its next test begins. Results come in batches, so their arrival times are too late.
@@ -62,7 +69,8 @@ impl Record {
     }
 
     pub fn handle(&mut self, at: Duration, id: VariantId, cases: usize, event: &VariantEvent) {
-        let timelines = &mut self.variants.entry(id).or_default().timelines;
+        let VariantRecord { timelines, warnings, notices, .. } =
+            self.variants.entry(id).or_default();
         match event {
             VariantEvent::ProcessStarted(process, ..) => {
                 drop(timelines.insert(*process, Timeline { start: at, ..Timeline::default() }))
@@ -70,6 +78,15 @@ impl Record {
             VariantEvent::Activity(process, activity) => {
                 timelines.entry(*process).or_default().change_activity(*activity, at)
             }
+            VariantEvent::Held { process, .. } => {
+                timelines.entry(*process).or_default().held = Some((at, None))
+            }
+            VariantEvent::Released(process) => {
+                let held = &mut timelines.entry(*process).or_default().held;
+                held.iter_mut().for_each(|(_, end)| *end = Some(at));
+            }
+            VariantEvent::SessionSummary(summary) => warnings.add(&summary.warnings),
+            VariantEvent::Notice(text) if notices.len() < MAX_NOTICES => notices.push(text.clone()),
             VariantEvent::Attempted(attempt) if attempt.case.index() < cases => {
                 self.add_attempt(at, id, attempt)
             }
@@ -117,6 +134,15 @@ impl Record {
             .get(&variant)
             .and_then(|variant| variant.attempts.get(case.index()))
             .map_or(&[], Vec::as_slice)
+    }
+
+    pub fn warnings(&self, variant: VariantId) -> Vec<&Warning> {
+        let record = self.variants.get(&variant);
+        record.map(|record| record.warnings.most_frequent_first()).unwrap_or_default()
+    }
+
+    pub fn notices(&self, variant: VariantId) -> &[String] {
+        self.variants.get(&variant).map_or(&[], |record| &record.notices)
     }
 
     pub fn text_bytes(&self) -> u64 {

@@ -3,11 +3,13 @@
 use std::cell::OnceCell;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use chipherd_model::{
     Event, RunEvent, RunId, RunState, Secrets, Subject, VariantEvent, VariantId, VariantState,
 };
 
+use crate::baseline::Baseline;
 use crate::destination::WriteError;
 use crate::format::Format;
 use crate::record::Record;
@@ -71,6 +73,8 @@ impl PartialEq for ReportType {
 /// What reporters are made from.
 pub struct ReportSetup<'a> {
     pub state_dir: &'a Path,
+    /// Where the run is saved for `rerun`: the state folder, or that of the earlier run it repeats.
+    pub saved_in: &'a Path,
     pub kind: RunKind,
     /// `None` is GitLab's limit.
     pub junit_max_bytes: Option<u64>,
@@ -84,18 +88,22 @@ pub struct ReportedRun {
     pub state: RunState,
     pub record: Record,
     pub replaced_failures: Vec<ReplacedFailure>,
+    pub baseline: Option<Arc<Baseline>>,
+    pub kind: RunKind,
     state_dir: PathBuf,
     abridged: OnceCell<io::Result<Run<Abridged>>>,
 }
 
 impl ReportedRun {
-    pub fn new(state_dir: &Path) -> Result<Self, WriteError> {
+    pub fn new(state_dir: &Path, kind: RunKind) -> Result<Self, WriteError> {
         Ok(Self {
             id: RunId(0),
             subject: None,
             state: RunState::default(),
             record: Record::new(state_dir)?,
             replaced_failures: Vec::new(),
+            baseline: None,
+            kind,
             state_dir: state_dir.into(),
             abridged: OnceCell::new(),
         })
@@ -113,7 +121,7 @@ impl ReportedRun {
 
     /// Writes the run in the schema of `--json`.
     pub fn write_json(&self, out: &mut dyn Write) -> io::Result<()> {
-        saved::write(self.heading(), self.state.verdict(), &self.state, &self.record, out)
+        saved::write(self, out)
     }
 
     /// Writes JSON that says that the run is still going.
@@ -129,7 +137,7 @@ impl ReportedRun {
         abridged.map_err(|error| io::Error::other(error.to_string()))
     }
 
-    fn heading(&self) -> Heading<'_> {
+    pub fn heading(&self) -> Heading<'_> {
         Heading { id: self.id, subject: self.subject.as_ref(), replaced: &self.replaced_failures }
     }
 }

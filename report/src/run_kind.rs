@@ -15,6 +15,8 @@ pub enum RunKind {
     Rerun,
     /// A replay, or a rerun that may have left a failure out. It does not change that list.
     Partial,
+    /// `chipherd follow`. The run may be of any project, so nothing is kept of it.
+    Followed,
 }
 
 impl RunKind {
@@ -29,11 +31,12 @@ impl RunKind {
     }
 
     /// The name of the JUnit report in the state folder, where it goes if nobody names a place.
-    pub(crate) fn default_junit_name(self) -> &'static str {
+    pub(crate) fn default_junit_name(self) -> Option<&'static str> {
         match self {
-            Self::Full => "junit.xml",
-            Self::CollectOnly => "junit-collected.xml",
-            Self::Rerun | Self::Partial => "again.xml",
+            Self::Full => Some("junit.xml"),
+            Self::CollectOnly => Some("junit-collected.xml"),
+            Self::Rerun | Self::Partial => Some("again.xml"),
+            Self::Followed => None,
         }
     }
 
@@ -42,7 +45,7 @@ impl RunKind {
         match self {
             Self::Full => Some(LAST_RUN),
             Self::Rerun => Some(LAST_RERUN),
-            Self::CollectOnly | Self::Partial => None,
+            Self::CollectOnly | Self::Partial | Self::Followed => None,
         }
     }
 }

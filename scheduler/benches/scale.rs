@@ -145,6 +145,7 @@ impl World {
         let millis = 2f64.powf(self.rng.random_range(4.0..11.7)) as u64;
         let process = &mut self.processes[id as usize];
         let report = Report {
+            known_failure: None,
             outcome: Outcome::Passed,
             duration: Duration::from_millis(millis),
             detail: None,

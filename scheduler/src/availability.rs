@@ -40,7 +40,6 @@ pub struct Standing {
 pub struct Availability {
     suitable: BTreeMap<WorkerFilter, SuitableWorkers>,
     hosts: BTreeMap<(WorkerFilter, Need), FittingHosts>,
-    runs_with_leases: Option<BTreeSet<RunId>>,
     hosts_searched: usize,
 }
 
@@ -49,6 +48,7 @@ struct FittingHosts {
     hosts: Vec<FittingHost>,
     least_usage: Option<Usage>,
     is_busy: bool,
+    holders: Option<BTreeSet<RunId>>,
     /// The longest wait with which a run that has no devices could not preempt, by its priority
     /// and by whether it asked for its first time slice.
     refused: BTreeMap<(i32, bool), Option<f64>>,
@@ -132,9 +132,12 @@ impl Availability {
         could
     }
 
-    pub fn other_runs_with_leases(&mut self, fleet: &Fleet, run: RunId) -> usize {
-        let runs = self.runs_with_leases.get_or_insert_with(|| fleet.runs_with_leases());
-        runs.len() - usize::from(runs.contains(&run))
+    /// The runs that have leases on the hosts which could meet the need.
+    pub fn holders(&mut self, fleet: &Fleet, filter: WorkerFilter, need: Need) -> &BTreeSet<RunId> {
+        let (FittingHosts { hosts, holders, .. }, _) = self.fitting_hosts(fleet, filter, need);
+        holders.get_or_insert_with(|| {
+            hosts.iter().flat_map(|host| fleet.holders(host.worker)).collect()
+        })
     }
 
     fn fitting_hosts(
@@ -164,7 +167,7 @@ impl FittingHosts {
         };
         let (hosts, usages): (_, Vec<_>) = filter.search(fleet, searched).filter_map(fit).unzip();
         let least_usage = usages.into_iter().min_by(|a, b| a.devices.total_cmp(&b.devices));
-        Self { hosts, least_usage, is_busy: false, refused: BTreeMap::new() }
+        Self { hosts, least_usage, is_busy: false, holders: None, refused: BTreeMap::new() }
     }
 
     fn has_room(

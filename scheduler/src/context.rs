@@ -32,6 +32,8 @@ pub struct Context {
     pub images: Images,
     /// For each run that a cluster launches workers for: how many are here or may still come.
     pub launched_workers: BTreeMap<RunId, usize>,
+    /// Who submitted each unfinished run, as `user@host`.
+    pub submitters: BTreeMap<RunId, String>,
     pub outputs: Vec<Output>,
     /// Processes whose devices another variant has claimed. Their own variants have yet to be told.
     pub evictions: Vec<ProcessRef>,

@@ -107,6 +107,7 @@ impl Scheduler {
             cx.fleet.release_where(|holder| holder.run == run);
             cx.images.run_ended(run);
             cx.launched_workers.remove(&run);
+            cx.submitters.remove(&run);
         }
         resumed?.into_iter().for_each(|resumed| self.runs.insert(run, resumed));
         Ok(())
@@ -187,18 +188,25 @@ impl Scheduler {
     }
 
     pub fn workers(&self) -> impl Iterator<Item = (WorkerId, WorkerStatus)> {
-        self.context.fleet.status()
+        self.context.fleet.status(|worker, ProcessRef { run, variant, process }| {
+            let (_, own) = self.runs.get(run)?.variants().find(|(id, _)| *id == variant)?;
+            own.activity_of(worker, process)
+        })
     }
 
     pub fn worker(&self, worker: WorkerId) -> Option<WorkerStatus> {
         self.context.fleet.status_of(worker)
     }
 
-    /// Fills in a run's state and its counts of cases.
-    pub fn add_progress(&self, status: &mut RunStatus) {
+    /// Fills in a run's state, its counts of cases, and what it waits for.
+    pub fn add_progress(&mut self, status: &mut RunStatus) {
         "waiting".clone_into(&mut status.state);
-        let variants = self.runs.get(status.id).into_iter().flat_map(Run::variants);
-        variants.for_each(|(_, variant)| variant.add_progress(status));
+        let run = self.runs.get(status.id);
+        let variants = || run.into_iter().flat_map(Run::variants).map(|(_, variant)| variant);
+        variants().for_each(|variant| variant.add_progress(status));
+        if status.state == "waiting" {
+            status.waits_for = variants().find_map(|own| own.describe_wait(&mut self.context));
+        }
     }
 
     /// Acts on the inputs so far. Returns when to call again if nothing else happens before.

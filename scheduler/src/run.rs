@@ -31,7 +31,8 @@ impl Run {
         histories: Vec<Histories>,
     ) -> Self {
         let variants = spec.variants.iter().map(VariantSpec::heading).collect();
-        let what = RunEvent::Started { variants };
+        let what = RunEvent::Started { heading: spec.heading().into(), variants };
+        cx.submitters.insert(id, spec.submitter.clone());
         cx.outputs.push(Output::Event(id, Event { at: Duration::ZERO, what }));
         if spec.launched_workers > 0 {
             cx.launched_workers.insert(id, spec.launched_workers as usize);
@@ -153,6 +154,7 @@ impl Run {
             }
             cx.images.run_ended(self.id);
             cx.launched_workers.remove(&self.id);
+            cx.submitters.remove(&self.id);
             self.emit(cx, RunEvent::Ended);
         }
         !self.variants.is_empty()

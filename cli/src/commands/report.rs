@@ -6,7 +6,7 @@ use chipherd_client::Pool;
 use chipherd_model::project::repository_of;
 use chipherd_model::{NotableTests, Verdict};
 use chipherd_plan::{default_state_dir, project};
-use chipherd_report::junit::{self, InputProblems, Inputs, Summary};
+use chipherd_report::junit::{self, InputProblems, Inputs, LaterFiles, Summary};
 use chipherd_report::saved::Run;
 use chipherd_report::{JUNIT, LAST_RUN, history, html, printable};
 
@@ -23,13 +23,14 @@ pub fn execute(command: ReportCommand) -> Result<Verdict, Failure> {
             print(&if json { summary.json(&problems) } else { summary.text() })?;
             check(problems).map(|()| summary.verdict())
         }
-        ReportCommand::Merge { files, output } => {
+        ReportCommand::Merge { files, output, attempts } => {
+            let later = if attempts { LaterFiles::FurtherAttempts } else { LaterFiles::OtherTests };
             let inputs = Inputs::find(&files, Some(&output));
             if inputs.is_err() && junit::is_merged(&output) {
                 JUNIT.discard(&output);
             }
-            let (counts, problems) =
-                junit::merge(&inputs.map_err(Failure::usage)?, &output).map_err(Failure::usage)?;
+            let (counts, problems) = junit::merge(&inputs.map_err(Failure::usage)?, later, &output)
+                .map_err(Failure::usage)?;
             tracing::info!(
                 "{} has {}",
                 printable(&output.to_string_lossy()),

@@ -11,6 +11,9 @@ Examples:
 
 Each command has examples in its own --help.";
 
+pub const RUN_IN_SHORT: &str =
+    "pytest's common flags work as they are: chipherd run tests -x -k conv --pdb";
+
 pub const RUN: &str = "\
 Examples:
   chipherd run tests                          on this host's TPUs or GPUs
@@ -36,6 +39,20 @@ Examples:
   chipherd replay test_dropout                          from the last run
   chipherd replay tests/nn_test.py::test_mesh run.json  from a saved one";
 
+pub const BISECT: &str = "\
+Examples:
+  chipherd bisect test_dropout           after the run in which it failed
+  chipherd bisect test_dropout run.json  from a run that CI has saved
+
+Exit 0 if the cause is found, and 1 if the test fails alone, not again, or now and then.";
+
+pub const FOLLOW: &str = "\
+Examples:
+  chipherd follow 1798780800000 --coordinator pool:7070 --junit report.xml
+
+`chipherd run --detach` prints a run's ID, and `chipherd status` lists them. Ctrl-C leaves the run
+going.";
+
 pub const REPORT: &str = "\
 Examples:
   chipherd report summary results/           counts and failures
@@ -52,6 +69,7 @@ Exit 0 if none failed, 1 if one did, 4 if a file cannot be read, 5 if there are 
 pub const MERGE: &str = "\
 Examples:
   chipherd report merge -o all.xml single.xml multi.xml
+  chipherd report merge --attempts -o all.xml junit.xml again.xml
 
 Exit 0 whatever the tests' outcomes, and 4 if a file cannot be read.";
 

@@ -2,6 +2,7 @@
 
 mod doctor;
 mod examples;
+mod follow;
 mod gate;
 mod pool;
 mod reports;
@@ -9,10 +10,12 @@ mod run;
 
 use chipherd_config::options::devices::DeviceChoice;
 use chipherd_model::Verdict;
+use chipherd_plan::TEST_COMMANDS;
 use clap::error::{ContextKind, ContextValue, ErrorKind};
 use clap::{Arg, Args, Parser, Subcommand};
 
 pub use self::doctor::DoctorFlags;
+pub use self::follow::FollowFlags;
 pub use self::gate::GateFlags;
 pub use self::pool::{
     CancelFlags, CoordinatorFlags, CredentialsFlags, DrainFlags, LogFormat, OperatorFlags,
@@ -32,7 +35,7 @@ pub struct Cli {
 #[derive(Subcommand)]
 pub enum Command {
     /// Run a suite
-    #[command(after_help = examples::RUN, args_override_self = true)]
+    #[command(after_help = if run::wants_short_help() { examples::RUN_IN_SHORT } else { examples::RUN }, args_override_self = true)]
     Run(RunFlags),
     /// Run what failed or never ran in the last run, or in a report
     #[command(after_help = examples::RERUN, args_override_self = true, mut_args = operands(
@@ -41,11 +44,14 @@ pub enum Command {
     ))]
     Rerun(RunFlags),
     /// Run a test again after all that ran before it in its process
-    #[command(after_help = examples::REPLAY, args_override_self = true, mut_args = operands(
-        "TEST",
-        "The test's ID or a part of it, and perhaps a file of `run --json` [default: the last run]",
-    ))]
+    #[command(after_help = examples::REPLAY, args_override_self = true, mut_args = operands("TEST", TEST_HELP))]
     Replay(RunFlags),
+    /// Find the earlier test after which a test fails
+    #[command(after_help = examples::BISECT, args_override_self = true, mut_args = without_reports)]
+    Bisect(RunFlags),
+    /// Show a pool's run, while it goes or afterwards, and exit with its code
+    #[command(after_help = examples::FOLLOW)]
+    Follow(FollowFlags),
     /// Sum up and merge JUnit files, or make a page of a saved run
     #[command(subcommand, after_help = examples::REPORT)]
     Report(ReportCommand),
@@ -104,13 +110,26 @@ pub struct DevicesFlags {
     pub devices: DeviceChoice,
 }
 
+const TEST_HELP: &str = "The test's ID or a part of it, and perhaps a file of `run --json` [default: the last run in which it failed]";
+
+/// For `bisect`, which writes none.
+fn without_reports(arg: Arg) -> Arg {
+    let is_unused = arg
+        .get_help_heading()
+        .is_some_and(|own| own == "Reports" || own == "Looking into failures");
+    if is_unused { arg.hide(true) } else { operands("TEST", TEST_HELP)(arg) }
+}
+
 /// For a command that has `run`'s flags, and something else in the place of its paths.
 fn operands(name: &'static str, help: &'static str) -> impl Fn(Arg) -> Arg {
-    let junit = "Where to write the JUnit report [default: again.xml in the state folder]";
+    let junit = "The JUnit report [default: STATE-DIR/again.xml]";
     move |arg| match arg.get_id().as_str() {
         "paths" => arg.value_name(name).help(help),
         // A replay has one process and one try.
-        "retries" | "fail_on_flaky" | "isolate" | "escalate_skips" => arg.hide(name == "TEST"),
+        "retries" | "fail_on_flaky" | "isolate" | "escalate_skips" | "repeat" if name == "TEST" => {
+            arg.hide(true)
+        }
+        "detach" => arg.hide(true),
         _ => reworded("junit", junit)(arg),
     }
 }
@@ -123,7 +142,7 @@ fn reworded(id: &'static str, help: &'static str) -> impl Fn(Arg) -> Arg {
 fn is_run() -> bool {
     std::env::args_os()
         .nth(1)
-        .is_some_and(|command| ["run", "rerun", "replay"].iter().any(|name| command == *name))
+        .is_some_and(|command| TEST_COMMANDS.iter().any(|name| command == *name))
 }
 
 /// Prints clap's message, which may be the help. A usage error is exit 4, as in pytest.

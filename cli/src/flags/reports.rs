@@ -29,6 +29,9 @@ pub enum ReportCommand {
         /// The file to write
         #[arg(short, long, value_name = "FILE")]
         output: PathBuf,
+        /// Take later files for further attempts, so that a test that then passed is flaky
+        #[arg(long)]
+        attempts: bool,
     },
     /// Make the page of `run --html` from a saved run
     #[command(after_help = examples::HTML)]

@@ -1,5 +1,6 @@
 //! Brings back what tests wrote, to the same place in the client's tree.
 
+mod copies;
 mod emptied;
 mod logs;
 mod placement;
@@ -84,6 +85,17 @@ impl Artifacts {
         }
         let errors = self.try_fetch(dialer, tree, sent).await;
         [self.losses, errors.unwrap_or_else(|error| vec![error.to_string()])].concat()
+    }
+
+    pub fn count(&self) -> usize {
+        self.files.len()
+    }
+
+    /// Downloads the artifacts into a folder that is new or empty. Returns a message for each failure.
+    pub async fn copy_to(self, dialer: &Dialer, folder: &Path) -> Vec<String> {
+        let copied = copies::download(dialer, self.files.values(), folder).await;
+        let error = copied.err().map(|error| format!("cannot fetch the artifacts: {error}"));
+        self.losses.into_iter().chain(error).collect()
     }
 
     async fn try_fetch(

@@ -23,6 +23,10 @@ pub struct Flag<Other> {
     pub in_dry_run: InDryRun,
     /// It bears on where reports go, so it is read even from a command line that is refused.
     pub locates_reports: bool,
+    /// Its value may hold a password, so no report and no event log has it.
+    pub may_be_private: bool,
+    /// Most users need it, so `-h` shows it.
+    pub is_common: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -77,6 +81,8 @@ impl<Other> Flag<Other> {
             takes_placeholders: false,
             in_dry_run: InDryRun::OneLine,
             locates_reports: false,
+            may_be_private: false,
+            is_common: false,
         }
     }
 
@@ -150,6 +156,14 @@ impl<Other> Flag<Other> {
 
     pub const fn hidden_in_dry_run(self) -> Self {
         Self { in_dry_run: InDryRun::Hidden, ..self }
+    }
+
+    pub const fn may_be_private(self) -> Self {
+        Self { may_be_private: true, ..self }
+    }
+
+    pub const fn common(self) -> Self {
+        Self { is_common: true, ..self }
     }
 
     pub const fn locates_reports(self) -> Self {

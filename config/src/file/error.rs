@@ -72,6 +72,20 @@ pub enum Mistake {
     #[error("`{0}` is a number from 1 to {max}", max = WorkerInfo::MAX_COUNT)]
     NotCount(String),
 
+    #[error("a known failure needs `{0}`")]
+    KnownFailureLacks(&'static str),
+    #[error("`until` is a date, such as 2027-02-01")]
+    NotDate,
+    #[error("no variant of any profile has what this known failure's `only` asks for")]
+    KnownFailureForNoVariant,
+
+    #[error("profiles extend each other in a circle: {0}")]
+    Circle(String),
+    #[error("more than {limit} profiles extend each other in a row, which is the limit")]
+    TooDeep { limit: usize },
+    #[error("only a profile can have `extends`")]
+    ExtendsOutsideProfile,
+
     #[error(
         "`{0}` cannot be a name: it has letters, digits, - and _, and is not `root` or `profile`"
     )]

@@ -6,6 +6,8 @@ use chipherd_model::{Marker, Rule};
 
 use super::document::{Node, Value};
 use super::error::{Mistake, Problem};
+use super::known_failures;
+use super::profiles::EXTENDS;
 use super::rules;
 use super::suggest::UnknownName;
 use crate::declare::{Opt, Shape};
@@ -13,7 +15,8 @@ use crate::options;
 use crate::values::name_of_pair;
 
 /// The keys that give the file its structure. All others are options.
-pub const STRUCTURAL_KEYS: [&str; 5] = ["markers", "rule", "matrix", "include", "exclude"];
+pub const STRUCTURAL_KEYS: [&str; 7] =
+    ["markers", "rule", known_failures::TABLE, EXTENDS, "matrix", "include", "exclude"];
 
 /// One value as it is written, with its placeholders not yet filled in.
 #[derive(Clone, Debug, PartialEq)]
@@ -38,6 +41,7 @@ pub struct Layer {
     pub options: BTreeMap<Opt, Vec<FileValue>>,
     pub markers: BTreeMap<String, Marker>,
     pub rules: Vec<Rule>,
+    pub known_failures: Vec<known_failures::Entry>,
     /// `matrix`, `include` and `exclude`. They are read once all layers are merged.
     pub matrix_keys: BTreeMap<String, Node>,
 }
@@ -57,6 +61,11 @@ impl Layer {
                 "rule" => {
                     layer.rules = node.list().iter().map(rules::rule).collect::<Result<_, _>>()?
                 }
+                known_failures::TABLE => {
+                    let entries = node.list().iter().map(known_failures::Entry::read);
+                    layer.known_failures = entries.collect::<Result<_, _>>()?
+                }
+                EXTENDS => return Err(node.problem(Mistake::ExtendsOutsideProfile)),
                 _ if STRUCTURAL_KEYS.contains(&&**name) => {
                     layer.matrix_keys.insert(name.clone(), node.clone());
                 }
@@ -69,7 +78,7 @@ impl Layer {
         Ok(layer)
     }
 
-    /// A later layer replaces an option, but tables and markers merge by name, and rules add up.
+    /// A later layer replaces an option, but tables and markers merge by name, and rules and known failures add up.
     pub fn overlaid_with(mut self, later: &Self) -> Self {
         for (&option, new) in &later.options {
             let values = self.options.entry(option).or_default();
@@ -79,6 +88,7 @@ impl Layer {
         }
         self.markers.extend(later.markers.clone());
         self.rules.extend_from_slice(&later.rules);
+        self.known_failures.extend_from_slice(&later.known_failures);
         // `include` and `exclude` belong to the matrix beside them, and go when that is replaced.
         if later.matrix_keys.contains_key("matrix") {
             self.matrix_keys.clear();

@@ -7,10 +7,12 @@
 mod choice;
 mod document;
 mod error;
+mod known_failures;
 mod layer;
 mod line_scan;
 mod lint;
 mod matrix;
+mod profiles;
 mod rules;
 mod suggest;
 mod template;
@@ -28,6 +30,7 @@ use self::error::{Mistake, Problem};
 use self::layer::Layer;
 pub use self::line_scan::LineScan;
 use self::matrix::Cell;
+use self::profiles::Profile;
 use self::suggest::UnknownName;
 pub use self::variants::{VariantLayers, Variants};
 use crate::declare::{Opt, OptionError, RawOption, RawOptions, RawValue};
@@ -35,7 +38,7 @@ use crate::options::RunOptions;
 use crate::options::general::{DEFAULT_STATE_DIR, STATE_DIR};
 
 pub const FILE_NAME: &str = "chipherd.toml";
-const TABLES: [&str; 4] = ["run", "profile", "markers", "rule"];
+const TABLES: [&str; 5] = ["run", "profile", "markers", "rule", known_failures::TABLE];
 
 /// The file's contents. Without a file, it is empty.
 #[derive(Default)]
@@ -44,11 +47,6 @@ pub struct Config {
     /// `[run]`, and the markers and rules at the top of the file.
     defaults: Layer,
     profiles: BTreeMap<String, Profile>,
-}
-
-struct Profile {
-    line: usize,
-    layer: Layer,
 }
 
 /// Looks for the file from a folder upwards, as far as its repository goes.
@@ -73,15 +71,10 @@ impl Config {
         for entry @ (name, node) in document.table(FILE_NAME)? {
             match &**name {
                 "run" => run = Layer::read(node.table(name)?)?,
-                "markers" | "rule" => {
+                "markers" | "rule" | known_failures::TABLE => {
                     config.defaults = config.defaults.overlaid_with(&Layer::read([entry])?)
                 }
-                "profile" => {
-                    for (name, node) in node.table(name)? {
-                        let layer = Layer::read(node.table(&format!("profile.{name}"))?)?;
-                        config.profiles.insert(name.clone(), Profile { line: node.line, layer });
-                    }
-                }
+                "profile" => config.profiles = profiles::read(node.table(name)?)?,
                 _ if layer::key_names().any(|key| key == name) => {
                     return Err(node.problem(Mistake::KeyAtTop(name.clone())));
                 }
@@ -151,6 +144,23 @@ impl Config {
             problems.into_iter().map(move |problem| (name.as_str(), self.error(problem)))
         });
         each.collect()
+    }
+
+    /// The known failures whose `only` is out of date or misspelt, so that they can cover nothing.
+    pub fn known_failures_without_variant(&self) -> Vec<ConfigError> {
+        let mut is_used = BTreeMap::new();
+        let names = self.profiles.keys().map(|name| Some(name.as_str())).chain([None]);
+        let bases = names.flat_map(|name| self.base(name));
+        for base in bases.filter(|base| !base.known_failures.is_empty()) {
+            let cells = matrix::cells(&base).unwrap_or_default();
+            for entry in &base.known_failures {
+                *is_used.entry(entry.failure.line as usize).or_insert(false) |=
+                    cells.iter().any(|cell| entry.applies_to(cell));
+            }
+        }
+        let unused = is_used.into_iter().filter(|(_, is_used)| !is_used);
+        let error = |(line, _)| self.error(Problem::at(line, Mistake::KnownFailureForNoVariant));
+        unused.map(error).collect()
     }
 
     fn choice(&self, flags: &RawOptions) -> Result<Choice, ConfigError> {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::{Config, document, layer, rules};
+use super::{Config, document, known_failures, layer, rules};
 use crate::declare::RawOption;
 use crate::options::named;
 
@@ -59,12 +59,72 @@ fn another_profile_is_faulted_only_for_what_no_run_of_it_could_accept() {
     }
 }
 
+fn refusal(text: &str) -> String {
+    let problem = Config::read(&document::parse(text).unwrap()).err().expect("a refusal");
+    problem.in_file(Some("f".as_ref())).to_string()
+}
+
+#[test]
+fn a_profile_lies_over_all_that_it_extends() {
+    let config = config(
+        "[run]\nenv = { A = 0, R = 0 }
+         [profile.c]\nextends = 'b'\nenv = { C = 3 }
+         [profile.b]\nextends = 'a'\nenv = { A = 2 }
+         [profile.a]\nenv = { A = 1, C = 1 }\nmatrix = { x = [1, 2] }\ntimeout = '{x}'",
+    );
+    let flags = [RawOption::from_flag(named("profile").unwrap(), ["c"])].into_iter().collect();
+    let variants = config.variants(&flags).unwrap().chosen;
+    assert_eq!(variants.len(), 2);
+    assert_eq!(variants[1].merged.texts(named("env").unwrap()), ["R=0", "A=2", "C=3"]);
+}
+
+#[test]
+fn a_bad_extends_or_known_failure_is_refused_with_its_line() {
+    let chain = (0..40).map(|n| format!("profile.p{n}.extends = 'p{}'\n", n + 1));
+    let entry = "[[known-failure]]\ntests = 'a'\nreason = 'why'";
+    for (text, expected) in [
+        ("[profile.a]\nextends = 'a'".to_owned(), "f:2: profiles extend each other in a circle"),
+        ("profile.a.extends = 'b'\nprofile.b.extends = 'a'".into(), "a extends b extends a"),
+        ("[profile.a]\nextends = 'z'".into(), "f:2: unknown profile `z`"),
+        ("[run]\nextends = 'a'".into(), "f:2: only a profile"),
+        (chain.collect::<String>() + "[profile.p40]", "more than 32"),
+        (entry.into(), "f:1: a known failure needs `until`"),
+        (format!("{entry}\nuntil = 'soon'"), "f:4: `until` is a date"),
+        (format!("{entry}\nuntill = 2027-02-01"), "f:4: unknown key `untill`"),
+    ] {
+        assert!(refusal(&text).contains(expected), "{}", refusal(&text));
+    }
+}
+
+#[test]
+fn a_known_failure_is_for_its_cells_and_until_its_date() {
+    let entry = |rest| format!("[[known-failure]]\ntests = 'a'\nreason = 'why'\n{rest}\n");
+    let config = config(
+        &[
+            entry("until = 2020-01-01"),
+            entry("until = 2999-01-01\nonly = { x = [2, 3] }"),
+            entry("until = 2999-01-01\nonly = { y = 1 }"),
+            "[run]\nmatrix = { x = [1, 2] }\ntimeout = '{x}'".into(),
+        ]
+        .concat(),
+    );
+    let variants = config.variants(&Default::default()).unwrap().chosen.into_iter();
+    let expired =
+        variants.map(|own| Vec::from_iter(own.known_failures.iter().map(|entry| entry.is_expired)));
+    assert_eq!(Vec::from_iter(expired), [vec![true], vec![true, false]]);
+    let [unused] = &config.known_failures_without_variant()[..] else { panic!("not one") };
+    assert!(unused.to_string().starts_with("chipherd.toml:10: "));
+}
+
 #[test]
 fn the_manual_lists_every_key_and_no_other() {
     let (_, table) =
         include_str!("../../../docs/configuration.md").split_once("\n## Keys").unwrap();
     let rows = table.lines().filter(|line| line.starts_with("| `"));
     let listed = rows.flat_map(|row| row.split('|').nth(1).unwrap().split('`').skip(1).step_by(2));
-    let keys = layer::key_names().chain(rules::MARKER_KEYS).chain(rules::RULE_KEYS);
+    let keys = layer::key_names()
+        .chain(rules::MARKER_KEYS)
+        .chain(rules::RULE_KEYS)
+        .chain(known_failures::KEYS);
     assert_eq!(BTreeSet::from_iter(listed), keys.collect());
 }

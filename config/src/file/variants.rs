@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use chipherd_model::{Marker, Rule};
+use chipherd_model::{KnownFailure, Marker, Rule};
 
 use super::choice::Choice;
 use super::error::{Mistake, Problem};
@@ -34,6 +34,7 @@ pub struct VariantLayers {
     pub cell: Vec<(String, String)>,
     pub markers: Vec<Marker>,
     pub rules: Vec<Rule>,
+    pub known_failures: Vec<KnownFailure>,
     /// What the file gives it.
     pub from_file: RawOptions,
     /// What the file would give it if `--set` had replaced no default.
@@ -144,7 +145,9 @@ impl VariantLayers {
         let placeholders = choice.placeholders(&layer, cell);
         let by_default = choice.with_file_defaults(&layer).placeholders(&layer, cell);
         let coordinates = cell.coordinates.iter();
+        let known_failures = layer.known_failures.iter().filter(|entry| entry.applies_to(cell));
         let variant = Self {
+            known_failures: known_failures.map(|entry| entry.failure.clone()).collect(),
             name: cell.name(),
             cell: coordinates.map(|(name, value)| (name.clone(), value.text.clone())).collect(),
             from_file: fill_layer(&layer, &placeholders)?,

@@ -9,7 +9,7 @@ options! {
     pub struct ChoiceOptions help_heading Some("chipherd.toml") {
         /// Run this profile, on top of [run]
         profile: Option<String> {
-            PROFILE = Flag::one("profile", "NAME").hidden_in_dry_run().locates_reports(),
+            PROFILE = Flag::one("profile", "NAME").common().hidden_in_dry_run().locates_reports(),
             parser: non_empty(),
             path: NotPath, scope: CommandLineOnly, placeholders: OnClient, gate: Neutral,
             rerun: Kept, narrows_rerun: true, in_repro_command: true,
@@ -23,7 +23,7 @@ options! {
         }
         /// What {NAME} stands for
         set: Vec<(String, String)> {
-            SET = Flag::table("set", "NAME=VALUE").listed_by_line().locates_reports(), parser: pair,
+            SET = Flag::table("set", "NAME=VALUE").may_be_private().listed_by_line().locates_reports(), parser: pair,
             path: NotPath, scope: PerVariant, placeholders: OnClient, gate: Neutral,
             rerun: Extended, narrows_rerun: true, in_repro_command: true,
         }

@@ -41,7 +41,7 @@ options! {
         }
         /// One more argument for sbatch, srun or kubectl, such as --account=ml or --namespace=ci
         launch_args: Vec<String> {
-            LAUNCH_ARGS = Flag::words("launch-args", "ARG").requires(launch), parser: text(),
+            LAUNCH_ARGS = Flag::words("launch-args", "ARG").may_be_private().requires(launch), parser: text(),
             path: NotPath, scope: WholeRun, placeholders: OnClient, gate: Addition,
             rerun: Kept, narrows_rerun: false, in_repro_command: true,
         }

@@ -20,7 +20,7 @@ options! {
         }
         /// Lease N JAX CPU devices as if they were accelerators
         simulate: Option<u32> {
-            SIMULATE = Flag::one("simulate", "N").conflicts_with(|| vec![&ACCELERATOR]),
+            SIMULATE = Flag::one("simulate", "N").common().conflicts_with(|| vec![&ACCELERATOR]),
             parser: count(),
             path: NotPath, scope: WholeRun, placeholders: OnClient,
             gate: Disqualifies(&[OtherDevices, ChangedBySet]),

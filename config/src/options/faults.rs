@@ -10,9 +10,9 @@ use crate::values::{MAX_DURATION, duration, number, one_of, size, switch};
 
 options! {
     pub struct FaultOptions help_heading Some("When things go wrong") {
-        /// End a test or an import that takes longer, with its stacks; 0 is no limit
+        /// End a longer test or import; 0 is no limit
         timeout: Option<Duration> {
-            TIMEOUT = Flag::one("timeout", "DURATION"), parser: duration,
+            TIMEOUT = Flag::one("timeout", "DURATION").common(), parser: duration,
             path: NotPath, scope: PerVariant, placeholders: OnClient, gate: Addition,
             rerun: Kept, narrows_rerun: false, in_repro_command: true,
         }
@@ -28,9 +28,9 @@ options! {
             path: NotPath, scope: PerVariant, placeholders: OnClient, gate: Neutral,
             rerun: Kept, narrows_rerun: false, in_repro_command: true,
         }
-        /// Try a failed test again up to N times, in a fresh process and on another device
+        /// Retry a failure, on another device
         retries: u32 {
-            RETRIES = Flag::one("retries", "N").default("0"), parser: number(..=100),
+            RETRIES = Flag::one("retries", "N").common().default("0"), parser: number(..=100),
             path: NotPath, scope: PerVariant, placeholders: OnClient, gate: Addition,
             rerun: Kept, narrows_rerun: false, in_repro_command: false,
         }

@@ -11,7 +11,7 @@ use crate::values::{EnvRule, devices, need, non_empty, one_of, path, size, switc
 pub const DEFAULT_STATE_DIR: &str = ".chipherd";
 
 options! {
-    pub struct GeneralOptions help_heading None {
+    pub struct GeneralOptions help_heading Some("Test processes") {
         /// How many devices an unmarked test gets, or `all` of a host [default: 1]
         devices: Option<Devices> {
             DEVICES = Flag::one("devices", "N"), parser: devices,
@@ -37,9 +37,9 @@ options! {
             path: NotPath, scope: PerVariant, placeholders: OnClient, gate: Addition,
             rerun: Kept, narrows_rerun: false, in_repro_command: true,
         }
-        /// Give the tests a variable: yours, those that match a pattern like 'NVTE_*', or a value
+        /// Give the tests a variable, or those like 'NVTE_*'
         env: Vec<EnvRule> {
-            ENV = Flag::table("env", "KEY[=VALUE]")
+            ENV = Flag::table("env", "KEY[=VALUE]").common().may_be_private()
                 .listed_by_line()
                 .locates_reports()
                 .shown_to_gate(ShownToGate::VariableName),

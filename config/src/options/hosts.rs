@@ -13,13 +13,19 @@ use crate::values::{duration, glob, label, non_empty, number, one_of, switch};
 
 options! {
     pub struct HostOptions help_heading Some("Several hosts") {
-        /// Submit the run to the `chipherd coordinator` at host:port
+        /// Submit the run to the pool at host:port
         coordinator: Option<Address> {
-            COORDINATOR = Flag::one("coordinator", "ADDR")
+            COORDINATOR = Flag::one("coordinator", "ADDR").common()
                 .conflicts_with(|| [vec![&LISTEN], own_worker_options()].concat()),
             parser: str::parse::<Address>,
             path: NotPath, scope: WholeRun, placeholders: OnClient, gate: Neutral,
             rerun: Kept, narrows_rerun: false, in_repro_command: true,
+        }
+        /// Print the run's ID and leave it to the pool; `chipherd follow` gives its results
+        detach: bool {
+            DETACH = Flag::switch("detach"), parser: switch(),
+            path: NotPath, scope: CommandLineOnly, placeholders: OnClient, gate: Neutral,
+            rerun: Dropped, narrows_rerun: true, in_repro_command: false,
         }
         /// Let workers join this run at host:port
         listen: Option<Address> {

@@ -42,7 +42,7 @@ options! {
         }
         /// One more argument for the engine's `run`
         container_args: Vec<String> {
-            CONTAINER_ARGS = Flag::words("container-args", "ARG"), parser: text(),
+            CONTAINER_ARGS = Flag::words("container-args", "ARG").may_be_private(), parser: text(),
             path: NotPath, scope: PerVariant, placeholders: OnWorker, gate: Addition,
             rerun: Kept, narrows_rerun: false, in_repro_command: true,
         }

@@ -19,6 +19,7 @@ pub mod security;
 pub mod setup;
 #[cfg(test)]
 mod tests;
+pub mod triage;
 
 use std::path::Path;
 use std::sync::LazyLock;
@@ -63,6 +64,7 @@ run_options! {
     setup: setup::SetupOptions,
     image: image::ImageOptions,
     faults: faults::FaultOptions,
+    triage: triage::TriageOptions,
     reuse: reuse::ReuseOptions,
     devices: devices::DeviceChoice,
     hosts: hosts::HostOptions,
@@ -94,6 +96,8 @@ pub enum HostsError {
     ForOtherCluster(Opt),
     #[error("--{} needs --listen or --coordinator: no other worker can join", .0.name())]
     NeedsOtherWorkers(Opt),
+    #[error("--detach needs a pool to leave the run to; name one with --coordinator")]
+    DetachedWithoutPool,
 }
 
 impl RunOptions {
@@ -113,6 +117,7 @@ impl RunOptions {
         // After the image, which decides whether there is anything to prepare.
         self.setup.apply(&mut pytest, name);
         self.faults.apply(&mut variant, &mut pytest);
+        self.triage.apply(&mut variant, &mut pytest);
         self.devices.apply(&mut variant);
         self.hosts.apply(&mut variant);
         (variant, pytest)
@@ -125,6 +130,9 @@ impl RunOptions {
     pub fn check_hosts(&self) -> Result<(), HostsError> {
         if let Some(option) = self.cluster.option_of_other_cluster() {
             return Err(HostsError::ForOtherCluster(option));
+        }
+        if self.hosts.detach && self.hosts.coordinator.is_none() {
+            return Err(HostsError::DetachedWithoutPool);
         }
         let unmet = self.hosts.option_needing_other_workers().filter(|_| self.is_local_only());
         unmet.map_or(Ok(()), |option| Err(HostsError::NeedsOtherWorkers(option)))

@@ -9,20 +9,20 @@ options! {
     pub struct PytestCommand help_heading None {
         /// Files, folders and node IDs, as for pytest
         paths: Vec<String> {
-            PATHS = Flag::list("paths", "PATHS").operands(), parser: text(),
+            PATHS = Flag::list("paths", "PATHS").common().operands(), parser: text(),
             path: PathIfItExists, scope: PerVariant, placeholders: OnWorker, gate: CheckedPerValue,
             rerun: Kept, narrows_rerun: false, in_repro_command: false,
         }
         /// Passed on to pytest
         pytest_args: Vec<String> {
-            PYTEST_ARGS = Flag::words("pytest-args", "PYTEST_ARGS").after_dashes().appends_to_config(),
+            PYTEST_ARGS = Flag::words("pytest-args", "PYTEST_ARGS").common().after_dashes().appends_to_config(),
             parser: text(),
             path: NotPath, scope: PerVariant, placeholders: OnWorker, gate: CheckedPerValue,
             rerun: Extended, narrows_rerun: true, in_repro_command: false,
         }
-        /// The interpreter that has pytest [default: python, or else python3]
+        /// The Python with pytest [default: python or python3]
         python: Option<String> {
-            PYTHON = Flag::one("python", "EXE"), parser: non_empty(),
+            PYTHON = Flag::one("python", "EXE").common(), parser: non_empty(),
             path: PathIfItHasSlash, scope: PerVariant, placeholders: OnWorker,
             gate: Disqualifies(&[OverridesMatrixValue]),
             rerun: Kept, narrows_rerun: false, in_repro_command: true,

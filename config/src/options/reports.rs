@@ -12,7 +12,7 @@ use crate::declare::{
 use crate::values::{path, size, switch};
 
 options! {
-    pub struct JunitOptions help_heading None {
+    pub struct JunitOptions help_heading Some("Reports") {
         /// Cut output and tracebacks to keep it under this [default: 30MB, GitLab's limit]
         junit_max_size: Option<u64> {
             JUNIT_MAX_SIZE = Flag::one("junit-max-size", "SIZE"), parser: size,
@@ -49,7 +49,7 @@ pub fn names_variants_report(option: Opt) -> bool {
 }
 
 fn definition(report: &ReportType) -> Definition {
-    let flag = Flag::one(report.key, "FILE").locates_reports();
+    let flag = Flag::one(report.key, "FILE").locates_reports().common();
     Definition {
         // A placeholder is how one flag gives each variant a file of its own.
         flag: if report.is_per_variant { flag.takes_placeholders() } else { flag },
@@ -64,7 +64,7 @@ fn definition(report: &ReportType) -> Definition {
         },
         id: report.key,
         help: report.help,
-        heading: None,
+        heading: Some("Reports"),
         parser: || path().into(),
         check: |option, value| option.parse(&path(), value).map(drop),
     }

@@ -28,14 +28,14 @@ options! {
         }
         /// One more argument for `pip install`
         install_args: Vec<String> {
-            INSTALL_ARGS = Flag::words("install-args", "ARG"), parser: text(),
+            INSTALL_ARGS = Flag::words("install-args", "ARG").may_be_private(), parser: text(),
             path: NotPath, scope: PerVariant, placeholders: OnWorker,
             gate: Disqualifies(&[Replaced]),
             rerun: Kept, narrows_rerun: false, in_repro_command: true,
         }
         /// Then run this shell command
         setup: Vec<String> {
-            SETUP = Flag::list("setup", "COMMAND").listed_by_line(), parser: text(),
+            SETUP = Flag::list("setup", "COMMAND").may_be_private().listed_by_line(), parser: text(),
             path: NotPath, scope: PerVariant, placeholders: ByShell,
             gate: Disqualifies(&[Replaced, Added]),
             rerun: Kept, narrows_rerun: false, in_repro_command: true,

@@ -150,10 +150,6 @@ impl LogWriter {
         self.is_complete
     }
 
-    pub fn has_readers(&self) -> bool {
-        self.progress.receiver_count() > 0
-    }
-
     pub fn reader(&self, to_skip: u64) -> LogReader {
         let (file, progress) = (self.file.clone(), self.progress.subscribe());
         LogReader { file, offset: HEADER.len() as u64, to_skip, progress }

@@ -41,6 +41,27 @@ pub struct ObservedTest {
     pub is_flaky: bool,
 }
 
+impl ObservedFile {
+    /// Keeps the first run of each test, which is flaky if its runs have both passed and failed.
+    fn fold_repetitions(&mut self) {
+        let mut places = HashMap::new();
+        for run in std::mem::take(&mut self.tests) {
+            let place = *places.entry(run.id.clone()).or_insert(self.tests.len());
+            let has_failed = |test: &ObservedTest| test.result.map(|(own, _)| own.is_bad());
+            match self.tests.get_mut(place) {
+                None => self.tests.push(run),
+                Some(first)
+                    if has_failed(first).zip(has_failed(&run)).is_some_and(|(a, b)| a != b) =>
+                {
+                    first.result = first.result.map(|(_, time)| (Outcome::Passed, time));
+                    first.is_flaky = true;
+                }
+                Some(_) => {}
+            }
+        }
+    }
+}
+
 /// Folds a run's events into one [`ObservedSuite`] for each variant.
 #[derive(Default)]
 pub struct Observer {
@@ -97,8 +118,9 @@ impl Observer {
 
     pub fn finish(self, project: &str) -> Vec<ObservedSuite> {
         let suites = self.variants.iter().filter_map(|(id, timings)| {
-            let variant =
-                self.state.variant(*id).filter(|variant| !variant.options.collect_only)?;
+            let variant = self.state.variant(*id).filter(|variant| {
+                !variant.options.collect_only && !variant.heading.policy.is_trial
+            })?;
             Some(ObservedSuite {
                 name: suite_name(project, &variant.heading),
                 kind: variant.kind?,
@@ -129,7 +151,10 @@ impl Timings {
                 let test = ObservedTest {
                     id: case.id.clone(),
                     need: case.need,
-                    result,
+                    result: result.map(|(outcome, time)| match variant.known_failure(state) {
+                        Some(_) => (Outcome::Failed, time),
+                        None => (outcome, time),
+                    }),
                     is_flaky: variant.is_flaky(state),
                 };
                 files.entry(file).or_default().tests.push(test);
@@ -138,6 +163,9 @@ impl Timings {
             {
                 files.entry(file).or_default().import_failed = true;
             }
+        }
+        if variant.heading.policy.repeat > 1 {
+            files.values_mut().for_each(ObservedFile::fold_repetitions);
         }
         files.retain(|file, _| variant.reuse.source_of(Some(*file)).is_none());
         let named = files.into_iter().filter_map(|(file, seen)| {

@@ -47,12 +47,12 @@ pub fn latest(connection: &Connection, count: usize) -> rusqlite::Result<Vec<Run
             submitter: row.get(1)?,
             group: row.get(2)?,
             priority: row.get(3)?,
-            state: String::new(),
             cases: number(4)?,
             settled: number(5)?,
             failed: number(6)?,
             exit_code: row.get(7)?,
             project: row.get(8)?,
+            ..RunStatus::default()
         })
     })?;
     rows.collect()

@@ -8,7 +8,7 @@ use chipherd_tree::Pin;
 use tokio::sync::oneshot;
 use tonic::Status;
 
-use super::live_runs::SubmittedRun;
+use super::live_runs::{ClientPresence, SubmittedRun};
 use super::streams::Sink;
 use crate::event_log::LogReader;
 
@@ -34,8 +34,9 @@ pub enum Input {
     Follow {
         run: RunId,
         received: u64,
-        secrets: Secrets,
-        reply: Reply<LogReader>,
+        /// `None` for someone who only watches.
+        clients_secrets: Option<Secrets>,
+        reply: Reply<(LogReader, Option<ClientPresence>)>,
     },
     Secrets(WorkerId, RunId, Reply<Secrets>),
     Confirm(RunId, VariantId, Reply<()>),

@@ -2,8 +2,9 @@
 //! log, its pinned files and its secrets.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
-use chipherd_model::{Event, Record, RunId, RunSpec, RunStatus, Secrets};
+use chipherd_model::{Event, Record, RunId, RunSpec, RunStatus, Secrets, Stop, StopCause};
 use chipherd_proto::{ToWire, v1};
 use chipherd_tree::Pin;
 use prost::Message;
@@ -22,6 +23,10 @@ pub struct LiveRuns {
     changed: BTreeSet<RunId>,
 }
 
+/// A run is not cancelled while its client holds a clone of this.
+#[derive(Clone, Default)]
+pub struct ClientPresence(Arc<()>);
+
 pub struct SubmittedRun {
     pub spec: RunSpec,
     /// The client's random ID for the submission, which identifies a repeat. 0 if it gave none.
@@ -33,6 +38,8 @@ struct LiveRun {
     log: LogWriter,
     /// This round's, for the journal, as an encoded `RecordBatch`.
     records: Vec<u8>,
+    /// Each stream to the run's client has a clone.
+    client: ClientPresence,
     beats_unfollowed: u32,
     /// These keep the run's trees and artifacts in the blob store.
     pins: Vec<Pin>,
@@ -40,15 +47,28 @@ struct LiveRun {
     secrets: Secrets,
 }
 
+impl LiveRun {
+    fn stop_without_client(&self) -> Option<Stop> {
+        let spec = &self.submitted.spec;
+        if !spec.is_detached {
+            return Some(Stop::new(StopCause::Interrupted, "the client has gone"));
+        }
+        let needs_secrets = spec.variants.iter().any(|variant| variant.pytest.run_has_secrets);
+        let why = "the coordinator was restarted and has lost the run's secrets; submit it again";
+        (needs_secrets && self.secrets.0.is_empty()).then(|| Stop::new(StopCause::Broken, why))
+    }
+}
+
 impl SubmittedRun {
     pub fn status(&self, id: RunId) -> RunStatus {
-        let RunSpec { project, submitter, group, priority, .. } = &self.spec;
+        let RunSpec { project, submitter, group, priority, variants, .. } = &self.spec;
         RunStatus {
             id,
             project: project.clone(),
             submitter: submitter.clone(),
             group: group.clone(),
             priority: *priority,
+            profile: variants.first().map(|variant| variant.profile.clone()).unwrap_or_default(),
             ..RunStatus::default()
         }
     }
@@ -69,8 +89,9 @@ impl LiveRuns {
     }
 
     pub fn insert(&mut self, id: RunId, log: LogWriter, submitted: SubmittedRun, pins: Vec<Pin>) {
-        let (records, beats_unfollowed, secrets) = Default::default();
-        self.runs.insert(id, LiveRun { submitted, log, records, beats_unfollowed, pins, secrets });
+        let (records, client, beats_unfollowed, secrets) = Default::default();
+        let run = LiveRun { submitted, log, records, client, beats_unfollowed, pins, secrets };
+        self.runs.insert(id, run);
         self.changed.insert(id);
     }
 
@@ -89,11 +110,13 @@ impl LiveRuns {
         live.or_else(|| self.logs.read_ended(id, to_skip))
     }
 
-    /// Does nothing if the run has its secrets already.
-    pub fn provide_secrets(&mut self, id: RunId, secrets: Secrets) {
-        if let Some(run) = self.runs.get_mut(&id).filter(|run| run.secrets.0.is_empty()) {
+    /// The run's client has come, or come back. Secrets that the run has already are kept.
+    pub fn admit_client(&mut self, id: RunId, secrets: Secrets) -> Option<ClientPresence> {
+        let run = self.runs.get_mut(&id)?;
+        if run.secrets.0.is_empty() {
             run.secrets = secrets;
         }
+        Some(run.client.clone())
     }
 
     pub fn secrets(&self, id: RunId) -> Option<&Secrets> {
@@ -104,12 +127,16 @@ impl LiveRuns {
         self.runs.entry(id).and_modify(|run| run.pins.push(pin));
     }
 
-    /// Counts a heartbeat. Returns the runs whose client has just been found gone.
-    pub fn beat(&mut self) -> Vec<RunId> {
+    /// Counts a heartbeat. Returns the runs that have just lacked their client for too long, each
+    /// with what that means.
+    pub fn beat(&mut self) -> Vec<(RunId, Stop)> {
         let mut abandoned = Vec::new();
         for (id, run) in &mut self.runs {
-            run.beats_unfollowed = if run.log.has_readers() { 0 } else { run.beats_unfollowed + 1 };
-            abandoned.extend((run.beats_unfollowed == MAX_BEATS_UNFOLLOWED).then_some(*id));
+            let is_followed = Arc::strong_count(&run.client.0) > 1;
+            run.beats_unfollowed = if is_followed { 0 } else { run.beats_unfollowed + 1 };
+            if run.beats_unfollowed == MAX_BEATS_UNFOLLOWED {
+                abandoned.extend(run.stop_without_client().map(|stop| (*id, stop)));
+            }
         }
         abandoned
     }

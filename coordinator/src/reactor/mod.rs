@@ -148,13 +148,11 @@ impl Reactor {
                 self.reply(reply, id)
             }
             Input::Secrets(worker, run, reply) => self.reply(reply, self.secrets(worker, run)),
-            Input::Follow { run, received, secrets, reply } => {
-                self.runs.provide_secrets(run, secrets);
-                let reader = self.runs.reader(run, received);
-                self.reply(
-                    reply,
-                    reader.ok_or_else(|| Status::not_found("it does not know the run")),
-                )
+            Input::Follow { run, received, clients_secrets, reply } => {
+                let client = clients_secrets.and_then(|own| self.runs.admit_client(run, own));
+                let reader = self.runs.reader(run, received).map(|reader| (reader, client));
+                let why = "it does not know the run; `chipherd status` lists the latest";
+                self.reply(reply, reader.ok_or_else(|| Status::not_found(why)))
             }
             Input::ExpectWorkers(run, count, reply) => {
                 scheduler.expect_workers(run, count);
@@ -255,8 +253,7 @@ impl Reactor {
         let now = self.clock.now();
         self.next_plan = Some(now);
         self.workers.beat((&mut self.scheduler, now));
-        for run in self.runs.beat() {
-            let stop = Stop::new(StopCause::Interrupted, "the client has gone");
+        for (run, stop) in self.runs.beat() {
             self.scheduler.cancel(now, run, &stop);
         }
     }

@@ -14,7 +14,7 @@ use crate::journal::{Journal, JournalError};
 const ENDED_RUNS_SHOWN: usize = 10;
 
 pub fn status(
-    scheduler: &Scheduler,
+    scheduler: &mut Scheduler,
     workers: &Workers,
     live: &LiveRuns,
     journal: Option<&Journal>,

@@ -32,13 +32,14 @@ impl Runs for Service {
     }
 
     async fn follow(&self, request: Request<v1::FollowRequest>) -> Answer<Self::FollowStream> {
-        let v1::FollowRequest { run, received, secrets } = request.into_inner();
-        let secrets = FromWire::from_wire(secrets)?;
-        let reader =
-            self.ask(|reply| Input::Follow { run: RunId(run), received, secrets, reply }).await?;
+        let v1::FollowRequest { run, received, secrets, only_watches } = request.into_inner();
+        let clients_secrets = Some(FromWire::from_wire(secrets)?).filter(|_| !only_watches);
+        let follow = |reply| Input::Follow { run: RunId(run), received, clients_secrets, reply };
+        let (reader, presence) = self.ask(follow).await?;
         let (client, batches) = mpsc::channel(1);
         let losses = self.shared.blobs.losses();
         tokio::spawn(async move {
+            let _presence = presence;
             tokio::select! {
                 () = send_log(reader, &client) => {}
                 () = send_losses(losses, &client) => {}

@@ -25,6 +25,8 @@ pub struct PytestOptions {
     /// Identifies the filters that select tests within a file, such as `-k`. Empty if there are
     /// none.
     pub selection: String,
+    /// The arguments that deselect tests, as `-k EXPRESSION`, also if pytest's configuration has them.
+    pub selecting_args: Vec<String>,
     /// Whether each file's tests must run in one process, as with `--dist loadfile`.
     pub keeps_files_whole: bool,
     /// pytest's `junit_logging`. `None` unless the suite sets it.

@@ -49,6 +49,8 @@ pub enum ProcessEvent {
     NeedsController(ControllerRequest),
     /// The starting process has found `-n 0`, and waits to be replaced by one that is plain pytest.
     NeedsSerial,
+    /// The process has stopped in pytest's debugger, and waits for a shell with this ID.
+    Debugger(u64),
     NodeData(NodeData),
     Ready(Box<Ready>),
     /// One part of the list of test files. Long lists are sent in several.

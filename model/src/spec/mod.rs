@@ -12,7 +12,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use self::pytest::PytestSpec;
-use crate::{DeviceKind, Subject};
+use crate::{DeviceKind, KnownFailure, Subject};
 
 /// Priorities range from `-MAX_PRIORITY` to `MAX_PRIORITY`.
 pub const MAX_PRIORITY: i32 = 10;
@@ -23,7 +23,7 @@ pub const FIRST_RELEASED_PROTOCOL: u32 = 2;
 /// The newest protocol that a run can need.
 ///
 /// Protocol 3 adds starting pytest in a folder below `chipherd.toml`, separate gate verdicts for
-/// the projects of one repository, controllers, and `--reuse`.
+/// the projects of one repository, controllers, `--reuse`, `--repeat`, `--detach` and known failures.
 pub const LATEST_PROTOCOL: u32 = 3;
 
 /// Everything that a client asks for.
@@ -51,6 +51,26 @@ pub struct RunSpec {
     /// Whether the client will report its own exit code after it has fetched artifacts and written
     /// reports, either of which can fail. The gate counts no pass before then.
     pub client_concludes: bool,
+    /// Whether the run goes on without a client.
+    pub is_detached: bool,
+    pub repro_command: ReproCommand,
+}
+
+/// The command that runs a test as a run does, less the test and pytest's arguments.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct ReproCommand {
+    pub words: Vec<String>,
+    /// The flags that are left out, because their values may be private.
+    pub omitted_flags: Vec<String>,
+}
+
+/// The part of a [`RunSpec`] that goes into the event log. Release 9f6bacd left it empty.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct RunHeading {
+    pub project: String,
+    pub submitter: String,
+    pub commit: Option<String>,
+    pub repro_command: ReproCommand,
 }
 
 impl RunSpec {
@@ -58,8 +78,19 @@ impl RunSpec {
     /// because it would silently ignore the fields that it does not know.
     pub fn protocol(&self) -> u32 {
         let is_in_subfolder = self.subject.as_ref().is_some_and(Subject::is_in_subfolder);
-        let for_gate = if is_in_subfolder { 3 } else { FIRST_RELEASED_PROTOCOL };
-        self.variants.iter().map(|variant| variant.pytest.protocol()).fold(for_gate, u32::max)
+        let has_known_failures = self.variants.iter().any(|own| !own.known_failures.is_empty());
+        let is_new = is_in_subfolder || has_known_failures || self.is_detached;
+        let own = if is_new { 3 } else { FIRST_RELEASED_PROTOCOL };
+        self.variants.iter().map(|variant| variant.pytest.protocol()).fold(own, u32::max)
+    }
+
+    pub fn heading(&self) -> RunHeading {
+        RunHeading {
+            project: self.project.clone(),
+            submitter: self.submitter.clone(),
+            commit: self.subject.as_ref().map(|subject| subject.commit.clone()),
+            repro_command: self.repro_command.clone(),
+        }
     }
 }
 
@@ -82,6 +113,7 @@ pub struct VariantSpec {
     pub cell: Vec<(String, String)>,
     /// The variant's own waits, if they differ from the run's.
     pub waits: Option<Waits>,
+    pub known_failures: Vec<KnownFailure>,
 }
 
 /// A variant's overrides for the fields of [`RunSpec`] with the same names.
@@ -114,6 +146,10 @@ pub struct Policy {
     pub must_run_a_test: bool,
     /// After `--maxfail`, import the remaining files, so that the report names their tests.
     pub names_cut_off_tests: bool,
+    /// How many times each test runs. 0 is once.
+    pub repeat: u32,
+    /// The variant is one of `chipherd bisect`'s trials, whose failures are no part of the history.
+    pub is_trial: bool,
 }
 
 /// The part of a [`VariantSpec`] that goes into the event log. The rest may hold secrets.
@@ -123,16 +159,18 @@ pub struct VariantHeading {
     pub profile: String,
     pub cell: Vec<(String, String)>,
     pub policy: Policy,
+    pub known_failures: Vec<KnownFailure>,
 }
 
 impl VariantSpec {
     pub fn heading(&self) -> VariantHeading {
-        let Self { name, profile, cell, policy, .. } = self;
+        let Self { name, profile, cell, policy, known_failures, .. } = self;
         VariantHeading {
             name: name.clone(),
             profile: profile.clone(),
             cell: cell.clone(),
             policy: *policy,
+            known_failures: known_failures.clone(),
         }
     }
 }

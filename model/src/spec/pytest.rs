@@ -58,6 +58,10 @@ pub struct PytestSpec {
     /// Modules to import once, in a process from which the test processes are forked.
     pub preload: Vec<String>,
     pub reuse: Option<ReuseSpec>,
+    /// Whether the client joins its standard input to a process that stops in the debugger.
+    pub has_debugger: bool,
+    /// Whether somebody is known to be there, so that no time limit may end such a process.
+    pub debugger_stops_clock: bool,
 }
 
 /// Options that go from the client to the pytest plugin. The coordinator and the worker pass them
@@ -68,6 +72,8 @@ pub struct PluginOptions {
     pub users_folder: String,
     /// The names of the client's environment variables that are not sent to the tests.
     pub withheld_variables: Vec<String>,
+    /// How many times each test is listed, for `--repeat`. 0 is once.
+    pub repeat: u32,
 }
 
 /// Restricts a run to some of the tests that pytest's arguments select, as `chipherd rerun` does.
@@ -132,7 +138,8 @@ pub enum HoldWhen {
 impl PytestSpec {
     /// The oldest protocol with which a worker can run this spec.
     pub fn protocol(&self) -> u32 {
-        if self.subfolder.is_empty() && self.reuse.is_none() { FIRST_RELEASED_PROTOCOL } else { 3 }
+        let is_plain = self.subfolder.is_empty() && self.reuse.is_none() && self.plugin.repeat < 2;
+        if is_plain { FIRST_RELEASED_PROTOCOL } else { 3 }
     }
 
     pub fn reads_compile_cache(&self) -> bool {

@@ -4,13 +4,14 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use crate::{
-    Attempt, Case, CaseId, DeviceKind, DeviceTime, Event, Outcome, Report, RunEvent, Stop,
-    VariantEvent, VariantHeading, VariantId, VariantState,
+    Attempt, Case, CaseId, DeviceKind, DeviceTime, Event, Outcome, Report, RunEvent, RunHeading,
+    Stop, VariantEvent, VariantId, VariantState,
 };
 
 /// Everything known about a run so far. Start from the default, and [`Self::apply`] each event.
 #[derive(Debug, Default)]
 pub struct RunState {
+    pub heading: RunHeading,
     pub variants: Vec<VariantState>,
     pub elapsed: Duration,
     pub ended: bool,
@@ -22,7 +23,8 @@ impl RunState {
     pub fn apply(&mut self, event: &Event) {
         self.elapsed = event.at;
         match &event.what {
-            RunEvent::Started { variants } => {
+            RunEvent::Started { heading, variants } => {
+                self.heading = (**heading).clone();
                 self.variants = variants.iter().cloned().map(VariantState::new).collect();
             }
             RunEvent::Variant(id, what) => {
@@ -39,7 +41,7 @@ impl RunState {
     pub fn closing_events(&self, stop: &Stop) -> Vec<Event> {
         let mut events = Vec::new();
         if self.variants.is_empty() {
-            events.push(RunEvent::Started { variants: vec![VariantHeading::default()] });
+            events.push(RunEvent::started_unnamed());
         }
         for index in 0..self.variants.len().max(1) {
             let case =

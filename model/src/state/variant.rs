@@ -7,9 +7,9 @@ use std::time::Duration;
 use super::device_time;
 use crate::{
     Activity, Attempt, Case, CaseId, CaseKind, DeviceKind, DeviceTime, FileId, FrameworkTimes,
-    Grant, Image, Lease, NotReused, Outcome, Placement, ProcessId, PytestOptions, Quarantine,
-    ReuseState, StartReason, Stop, TestFile, VariantEvent, VariantHeading, WorkerId, WorkerInfo,
-    text,
+    Grant, Image, KnownFailure, Lease, NotReused, Outcome, Placement, ProcessId, PytestOptions,
+    Quarantine, ReuseState, StartReason, Stop, TestFile, VariantEvent, VariantHeading, WorkerId,
+    WorkerInfo, text,
 };
 
 /// How many distinct `record_testsuite_property` values a variant keeps.
@@ -39,7 +39,7 @@ pub struct VariantState {
     /// One for each process that has used a framework and ended well.
     pub framework_times: Vec<FrameworkTimes>,
     /// The device time of the activities that have ended.
-    pub(crate) busy: DeviceTime,
+    pub busy: DeviceTime,
     /// How many cases real tests have replaced. See [`VariantEvent::Replaced`].
     replaced: usize,
     counts: BTreeMap<Outcome, usize>,
@@ -65,6 +65,7 @@ pub struct CaseState {
     is_out_of_memory: bool,
     pub wants_more_devices: bool,
     pub is_replaced: bool,
+    known_failure: Option<u32>,
 }
 
 impl CaseState {
@@ -127,6 +128,7 @@ impl VariantState {
                     is_out_of_memory: false,
                     wants_more_devices: false,
                     is_replaced: false,
+                    known_failure: None,
                 };
                 self.cases.extend(cases.iter().map(open));
             }
@@ -167,6 +169,7 @@ impl VariantState {
             VariantEvent::NotReused(cause) => self.reuse.causes.push(cause.clone()),
             VariantEvent::Held { .. }
             | VariantEvent::Released(_)
+            | VariantEvent::Debugger { .. }
             | VariantEvent::Artifacts(..)
             | VariantEvent::Notice(_)
             | VariantEvent::Output(_) => {}
@@ -185,6 +188,7 @@ impl VariantState {
         let had_failed = case.outcome.is_some_and(Outcome::is_bad) && !case.is_out_of_memory;
         case.failed_in.extend(earlier.filter(|_| had_failed));
         case.is_out_of_memory = attempt.report.is_out_of_memory;
+        case.known_failure = attempt.report.known_failure;
         case.wants_more_devices = attempt.report.wants_more_devices;
         self.set_outcome(attempt.case, Some(attempt.report.outcome));
     }
@@ -253,8 +257,15 @@ impl VariantState {
     }
 
     /// Whether every outcome is a skip or an expected failure, neither of which has to run a test.
+    /// A known failure has run.
     pub(crate) fn has_run_nothing(&self) -> bool {
         self.count(Outcome::Skipped) + self.count(Outcome::XFailed) == self.settled()
+            && self.cases.iter().all(|case| case.known_failure.is_none())
+    }
+
+    /// The entry that covers the case's failure, if it has failed.
+    pub fn known_failure(&self, case: &CaseState) -> Option<&KnownFailure> {
+        self.heading.known_failures.get(case.known_failure? as usize)
     }
 
     /// Whether every test was skipped, under a policy that does not count that as a pass.

@@ -104,7 +104,7 @@ mod tests {
         events.extend(stop.map(|cause| VariantEvent::Stopped(Stop::new(cause, "why"))));
 
         let mut state = RunState::default();
-        let started = RunEvent::Started { variants: vec![VariantHeading::default()] };
+        let started = RunEvent::started_unnamed();
         let middle = events.into_iter().map(|event| RunEvent::Variant(VariantId(0), event));
         for what in [started].into_iter().chain(middle).chain([RunEvent::Ended]) {
             state.apply(&Event { at: Duration::ZERO, what });

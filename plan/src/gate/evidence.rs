@@ -75,6 +75,19 @@ impl<'a> RunEvidence<'a> {
         }
     }
 
+    /// For `--detach`. The client has nothing to add once the tree is sent, so the coordinator's
+    /// verdict stands, unless the tests can see later edits.
+    pub async fn leave(mut self, run: RunId, tests_see_edits: bool, pool: &Dialer) {
+        self.look_for_edits();
+        self.tests_ended(Verdict::Passed);
+        if tests_see_edits && self.subject.not_counted.is_none() {
+            self.subject.not_counted =
+                Some("is detached, and its folder may change under it".into());
+            self.say_if_not_counted();
+        }
+        self.conclude(run, Verdict::Passed, Some(pool)).await;
+    }
+
     fn say_if_not_counted(&self) {
         let options = self.plan.options();
         let is_for_gate = !self.subject.name.is_empty()

@@ -84,6 +84,7 @@ fn storable_additions(plan: &Plan, tree: &WorkingTree) -> Vec<String> {
 fn expected_files(plan: &Plan) -> ExpectedFiles {
     let options = plan.options();
     let mut paths = Vec::from_iter(reports::paths(plan).into_iter().map(|(_, path)| path));
+    paths.extend(options.triage.baseline.clone());
     paths.extend(private_files(&options.auth, &options.server));
     paths.extend(public_files(&options.tls_client, &options.server));
     paths.extend(plan.flags.texts(&REQUIREMENTS).into_iter().map(PathBuf::from));

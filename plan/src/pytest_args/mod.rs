@@ -8,7 +8,7 @@ mod undashed;
 
 use self::known::Effect;
 pub use self::known::{JUNIT_OPTIONS, ValueKind, value_kind};
-pub use self::undashed::arguments;
+pub use self::undashed::{TEST_COMMANDS, arguments};
 
 /// The variable whose words pytest puts before its arguments.
 pub const ADDOPTS: &str = "PYTEST_ADDOPTS";
@@ -106,6 +106,10 @@ impl<'a> PytestArgs<'a> {
 
     pub fn only_collect(self) -> bool {
         self.has_any(&["--collect-only", "--collectonly", "--co"])
+    }
+
+    pub fn ask_for_debugger(self) -> bool {
+        self.has_any(&["--pdb", "--trace"])
     }
 
     /// Whether the operands are the names of modules, and not paths.

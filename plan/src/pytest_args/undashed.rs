@@ -7,6 +7,8 @@ use chipherd_config::options;
 
 use super::known::{self, ValueKind};
 
+/// The commands that take `run`'s flags, and pytest's.
+pub const TEST_COMMANDS: [&str; 4] = ["run", "rerun", "replay", "bisect"];
 /// These take a value only if one follows.
 const WITH_OPTIONAL_VALUE: [&str; 2] = ["--cov", "--debug"];
 
@@ -16,8 +18,7 @@ pub fn arguments() -> Vec<OsString> {
 }
 
 fn move_after_dashes(words: Vec<OsString>) -> Vec<OsString> {
-    if !words.first().is_some_and(|first| ["run", "rerun", "replay"].iter().any(|own| first == own))
-    {
+    if !words.first().is_some_and(|first| TEST_COMMANDS.iter().any(|own| first == own)) {
         return words;
     }
     let (mut own, mut moved) = (Vec::new(), Vec::new());

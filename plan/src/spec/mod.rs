@@ -8,7 +8,9 @@ mod shared_disk;
 mod tree;
 
 use std::collections::BTreeSet;
+use std::io::{self, IsTerminal};
 use std::path::Path;
+use std::sync::Arc;
 
 use chipherd_model::{
     CollectMode, Marker, Need, Policy, PytestSpec, RunSpec, Subject, VariantSpec, Waits,
@@ -23,6 +25,7 @@ use self::tree::matches_a_file;
 pub use self::tree::tree_request;
 use crate::plan::{Plan, Variant};
 use crate::project;
+use crate::repro_command::public_repro_command;
 
 pub fn run_spec(
     plan: &Plan,
@@ -43,7 +46,7 @@ pub fn run_spec(
         variants: plan
             .variants
             .iter()
-            .map(|variant| variant_spec(plan, variant, &host, &project))
+            .map(|variant| variant_spec(plan, variant, variant.tests.as_ref(), &host, &project))
             .collect(),
         min_workers,
         worker_wait,
@@ -55,11 +58,40 @@ pub fn run_spec(
         subject: subject.filter(|subject| !subject.name.is_empty()).cloned(),
         launched_workers: 0,
         client_concludes: true,
+        is_detached: options.hosts.detach,
+        repro_command: public_repro_command(plan),
     })
 }
 
-fn variant_spec(plan: &Plan, variant: &Variant, host: &ClientHost, project: &str) -> VariantSpec {
-    let Variant { options, layers, tests, start_folder } = variant;
+/// One round of `chipherd bisect`: `spec` with a variant for each trial, in place of its only one.
+pub fn round_spec(
+    plan: &Plan,
+    spec: &RunSpec,
+    trials: &[TestsToRun],
+) -> Result<RunSpec, SpecError> {
+    let host = ClientHost::new(plan)?;
+    let trial = |(number, tests): (u32, &TestsToRun)| {
+        let mut trial = variant_spec(plan, &plan.variants[0], Some(tests), &host, &spec.project);
+        (trial.name, trial.policy.is_trial) = (format!("trial {number}"), true);
+        let pytest = Arc::make_mut(&mut trial.pytest);
+        (pytest.has_debugger, pytest.hold) = (false, None);
+        // An earlier test that fails must not keep the last from running.
+        pytest.args.push("--maxfail=0".into());
+        pytest.args.extend(tests.other_files.iter().map(|file| format!("--ignore={file}")));
+        trial
+    };
+    // A run of a group would cancel the real ones.
+    Ok(RunSpec { variants: (1..).zip(trials).map(trial).collect(), group: None, ..spec.clone() })
+}
+
+fn variant_spec(
+    plan: &Plan,
+    variant: &Variant,
+    tests: Option<&TestsToRun>,
+    host: &ClientHost,
+    project: &str,
+) -> VariantSpec {
+    let Variant { options, layers, start_folder, .. } = variant;
     let (mut spec, mut pytest) = options.to_spec(variant.name());
     spec.cell = layers.cell.clone();
     spec.policy.must_run_a_test = plan.config_path.is_some();
@@ -68,9 +100,14 @@ fn variant_spec(plan: &Plan, variant: &Variant, host: &ClientHost, project: &str
     pytest.subfolder = start_folder.to_string_lossy().into();
     pytest.markers = layers.markers.clone();
     pytest.rules = layers.rules.clone();
-    pytest.selection = tests.as_ref().and_then(TestsToRun::selection);
+    spec.known_failures = layers.known_failures.clone();
+    pytest.has_debugger = !options.hosts.detach;
+    pytest.debugger_stops_clock =
+        io::stdin().is_terminal() || variant.pytest_args().ask_for_debugger();
+    pytest.selection = tests.and_then(TestsToRun::selection);
     if let Some(TestsToRun { need: Some(need), is_interleaved, .. }) = tests {
-        spec.policy = Policy::default();
+        (spec.policy, spec.known_failures, pytest.plugin.repeat) =
+            (Policy::default(), Vec::new(), 0);
         pin_to_lease(&mut pytest, *need, *is_interleaved);
     }
     host.complete(&mut pytest, options);

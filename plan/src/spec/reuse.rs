@@ -10,14 +10,17 @@ use chipherd_reuse::Fingerprint;
 use crate::plan::{Plan, Variant};
 use crate::reports;
 
-/// A rerun or a replay is asked for to see tests run, and a hold to get their devices.
+/// A rerun, a replay, `--repeat` and the debugger are asked for to see tests run, and a hold to get
+/// their devices.
 pub fn reuse_spec(
     plan: &Plan,
-    Variant { options, .. }: &Variant,
+    planned: &Variant,
     project: &str,
     (variant, pytest): (&VariantSpec, &PytestSpec),
 ) -> Option<ReuseSpec> {
+    let options = &planned.options;
     let mode = match options.reuse.mode {
+        _ if variant.policy.repeat > 1 || planned.pytest_args().ask_for_debugger() => return None,
         _ if plan.kind != RunKind::Full || pytest.hold.is_some() => return None,
         Reuse::None => return None,
         _ if plan.options().choice.dry_run => ReuseMode::DryRun,

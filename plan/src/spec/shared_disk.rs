@@ -19,7 +19,7 @@ pub struct SharedDiskProbe {
 impl SharedDiskProbe {
     /// Makes a probe if the run needs one, and names it in the spec. Keep it until the run ends.
     pub fn add_to(spec: &mut RunSpec, plan: &Plan, state_dir: &Path) -> Option<Self> {
-        if !plan.options().prefers_shared_disk() {
+        if !plan.options().prefers_shared_disk() || spec.is_detached {
             return None;
         }
         // If the folder is read-only, the spec names a file that no worker can claim to see.

@@ -108,6 +108,7 @@ impl Item for v1::TestFile {}
 impl Item for u32 {}
 impl Item for u64 {}
 impl Item for v1::Device {}
+impl Item for v1::KnownFailure {}
 impl Item for v1::NotReused {}
 impl Item for v1::Placement {}
 impl Item for v1::VariantHeading {}

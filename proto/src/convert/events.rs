@@ -32,8 +32,9 @@ both_ways!(
 impl ToWire<v1::Event> for model::Event {
     fn to_wire(self) -> v1::Event {
         let (variant, what) = match self.what {
-            RunEvent::Started { variants } => {
-                (0, What::Started(v1::Started { variants: variants.to_wire() }))
+            RunEvent::Started { heading, variants } => {
+                let (heading, variants) = ((*heading).to_wire(), variants.to_wire());
+                (0, What::Started(v1::Started { heading, variants }))
             }
             RunEvent::Variant(variant, event) => (variant.0, event.to_wire()),
             RunEvent::WorkerReleased(name) => (0, What::WorkerReleased(name)),
@@ -84,6 +85,9 @@ impl ToWire<What> for VariantEvent {
             Self::Held { process, shell, limit } => {
                 What::Held(v1::Held { process: process.0, shell, limit: limit.to_wire() })
             }
+            Self::Debugger { process, shell } => {
+                What::Debugger(v1::Debugger { process: process.0, shell })
+            }
             Self::Released(process) => What::Released(process.0),
             Self::Reused(reused) => What::Reused(reused.to_wire()),
             Self::NotReused(cause) => What::NotReused(cause.to_wire()),
@@ -101,7 +105,8 @@ impl FromWire<v1::Event> for Option<model::Event> {
         let whole_run = |what| Ok(Some(model::Event { at, what }));
         let event = match what {
             What::Started(started) => {
-                return whole_run(RunEvent::Started { variants: from(started.variants)? });
+                let heading = Box::new(from(started.heading)?);
+                return whole_run(RunEvent::Started { heading, variants: from(started.variants)? });
             }
             What::WorkerReleased(name) => return whole_run(RunEvent::WorkerReleased(name)),
             What::Ended(_) => return whole_run(RunEvent::Ended),
@@ -142,6 +147,9 @@ impl FromWire<v1::Event> for Option<model::Event> {
                 shell: held.shell,
                 limit: from(held.limit)?,
             },
+            What::Debugger(v1::Debugger { process, shell }) => {
+                VariantEvent::Debugger { process: from(process)?, shell }
+            }
             What::Released(process) => VariantEvent::Released(from(process)?),
             What::Reused(reused) => VariantEvent::Reused(from(reused)?),
             What::NotReused(cause) => VariantEvent::NotReused(from(cause)?),

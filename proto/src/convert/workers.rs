@@ -115,6 +115,7 @@ both_ways!(
         ProcessEvent::Stop(stop) => WireEvent::Stop(stop.to_wire()),
         ProcessEvent::SuiteStatus(status) => WireEvent::SuiteStatus(status.to_wire()),
         ProcessEvent::Retiring(why) => WireEvent::Retiring(why),
+        ProcessEvent::Debugger(shell) => WireEvent::Debugger(shell),
         ProcessEvent::Notice(text) => WireEvent::Notice(text),
         ProcessEvent::Output(text) => WireEvent::Output(text),
         ProcessEvent::Artifacts(files) =>
@@ -143,6 +144,7 @@ both_ways!(
         WireEvent::Stop(stop) => ProcessEvent::Stop(from(stop)?),
         WireEvent::SuiteStatus(status) => ProcessEvent::SuiteStatus(from(status)?),
         WireEvent::Retiring(why) => ProcessEvent::Retiring(why),
+        WireEvent::Debugger(shell) => ProcessEvent::Debugger(shell),
         WireEvent::Notice(text) => ProcessEvent::Notice(text),
         WireEvent::Output(text) => ProcessEvent::Output(text),
         WireEvent::Artifacts(artifacts) => ProcessEvent::Artifacts(from(artifacts.files)?),

@@ -44,7 +44,18 @@ struct FlatSuite {
     body: Vec<Range<u64>>,
 }
 
-pub fn merge(inputs: &Inputs, output: &Path) -> Result<(Counts, InputProblems), WriteError> {
+/// What a test in a later file is, if an earlier file has one of the same name.
+#[derive(Clone, Copy)]
+pub enum LaterFiles {
+    OtherTests,
+    FurtherAttempts,
+}
+
+pub fn merge(
+    inputs: &Inputs,
+    later: LaterFiles,
+    output: &Path,
+) -> Result<(Counts, InputProblems), WriteError> {
     let destination = Destination::at(output, super::FORMAT);
     let mut merger = Merger {
         spool: BufWriter::with_capacity(1 << 18, destination.scratch()?),
@@ -58,7 +69,10 @@ pub fn merge(inputs: &Inputs, output: &Path) -> Result<(Counts, InputProblems), 
         hasher: RandomState::new(),
         totals: Counts::default(),
     };
-    let problems = inputs.read(&mut merger);
+    let problems = match later {
+        LaterFiles::OtherTests => inputs.read(&mut merger),
+        LaterFiles::FurtherAttempts => super::attempts::read_folded(inputs, &mut merger),
+    };
     let totals = merger.totals;
     destination.write(|out| merger.write(out)).map(|()| (totals, problems))
 }

@@ -1,7 +1,8 @@
 //! JUnit XML: writing a run's own report, and reading, summarising and merging any tool's reports.
 
+mod attempts;
 pub(crate) mod case;
-
+pub(crate) mod identity;
 pub(crate) mod inputs;
 mod merge;
 pub(crate) mod read;
@@ -11,7 +12,7 @@ mod summary;
 mod xml;
 
 pub use self::inputs::{InputProblems, Inputs, is_merged};
-pub use self::merge::merge;
+pub use self::merge::{LaterFiles, merge};
 pub use self::run::SizeLimit;
 pub(crate) use self::run::remove_old_parts;
 pub use self::summary::{Summary, describe};

@@ -10,7 +10,7 @@ use crate::reporter::{Epilogue, FileReporter, ReportType, ReportedRun, Reporter}
 
 pub static HTML: ReportType = ReportType {
     key: "html",
-    help: "Also write a page with failures by cause, and a timeline",
+    help: "Also write a page with causes and a timeline",
     is_per_variant: false,
     format: html::FORMAT,
     discard: |path| destination::discard(path, html::FORMAT),

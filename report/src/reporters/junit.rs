@@ -9,12 +9,13 @@ use chipherd_model::VariantId;
 use crate::destination::{self, Destination, WriteError};
 use crate::junit::run::Report;
 use crate::junit::{self, SizeLimit};
+use crate::repetitions::FoldedTests;
 use crate::reporter::{Epilogue, FileReporter, ReportSetup, ReportType, ReportedRun, Reporter};
 use crate::run_kind::RunKind;
 
 pub static JUNIT: ReportType = ReportType {
     key: "junit",
-    help: "Where to write the JUnit report [default: junit.xml in the state folder]",
+    help: "The JUnit report [default: STATE-DIR/junit.xml]",
     is_per_variant: true,
     format: junit::FORMAT,
     discard: |path| {
@@ -26,14 +27,18 @@ pub static JUNIT: ReportType = ReportType {
 
 struct JunitReporter {
     files: Vec<(Destination, BTreeSet<VariantId>)>,
-    default_file: Destination,
+    default_file: Option<Destination>,
     limit: SizeLimit,
 }
 
-pub fn claim_default_file(state_dir: &Path, kind: RunKind) -> Result<Destination, WriteError> {
-    let file = Destination::in_state_dir(state_dir, kind.default_junit_name(), junit::FORMAT);
+pub fn claim_default_file(
+    state_dir: &Path,
+    kind: RunKind,
+) -> Result<Option<Destination>, WriteError> {
+    let Some(name) = kind.default_junit_name() else { return Ok(None) };
+    let file = Destination::in_state_dir(state_dir, name, junit::FORMAT);
     junit::remove_old_parts(file.path());
-    file.claim()
+    file.claim().map(Some)
 }
 
 impl JunitReporter {
@@ -58,7 +63,7 @@ impl JunitReporter {
         match &mut self.files[..] {
             [(_, variants)] => variants.extend(unassigned),
             _ if unassigned.is_empty() => {}
-            _ => self.files.push((self.default_file.clone(), unassigned)),
+            _ => self.files.extend(self.default_file.clone().map(|file| (file, unassigned))),
         }
     }
 }
@@ -79,8 +84,9 @@ impl Reporter for JunitReporter {
     fn finish(&mut self, run: &ReportedRun, epilogue: &mut Epilogue) {
         self.assign_remaining_variants(run.state.variants.len());
         let (state, record, started) = (&run.state, &run.record, run.id.submitted());
+        let folded = &Vec::from_iter(state.variants.iter().map(FoldedTests::of));
         for (file, variants) in &self.files {
-            match (Report { state, record, variants, started }).save(file, self.limit) {
+            match (Report { state, record, folded, variants, started }).save(file, self.limit) {
                 Ok((paths, note)) => {
                     epilogue.reports.extend(paths);
                     epilogue.notes.extend(note);

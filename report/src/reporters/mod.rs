@@ -8,6 +8,7 @@ mod last_failed;
 mod last_run;
 
 use std::path::Path;
+use std::sync::Arc;
 
 use chipherd_model::{
     Event, RunEvent, RunId, RunState, Secrets, Stop, StopCause, Subject, VariantId, Verdict,
@@ -18,6 +19,7 @@ pub use self::json::JSON;
 pub use self::junit::JUNIT;
 use self::last_failed::LastFailedReporter;
 use self::last_run::LastRunReporter;
+use crate::baseline::Baseline;
 use crate::destination::WriteError;
 use crate::reporter::{Epilogue, FileReporter, ReportSetup, ReportType, ReportedRun, Reporter};
 use crate::run_kind::RunKind;
@@ -60,10 +62,17 @@ impl Reporters {
             best_effort.push(Box::new(GithubReporter));
         }
         if let Some(name) = setup.kind.saved_name() {
-            best_effort.push(Box::new(LastRunReporter::new(setup.state_dir, name)));
+            best_effort.push(Box::new(LastRunReporter::new(setup.saved_in, name)));
         }
-        best_effort.push(Box::new(LastFailedReporter::default()));
-        Ok(Self { run: ReportedRun::new(setup.state_dir)?, files, best_effort, terminal })
+        if setup.kind != RunKind::Followed {
+            best_effort.push(Box::new(LastFailedReporter::default()));
+        }
+        Ok(Self {
+            run: ReportedRun::new(setup.state_dir, setup.kind)?,
+            files,
+            best_effort,
+            terminal,
+        })
     }
 
     /// Asks for a variant's report at `path`, and checks now that it can be written there.
@@ -79,7 +88,8 @@ impl Reporters {
             .try_for_each(|(_, reporter)| reporter.add_file(variant, path))
     }
 
-    pub fn begin(&mut self, id: RunId, subject: Option<&Subject>) {
+    pub fn begin(&mut self, id: RunId, subject: Option<&Subject>, baseline: Option<Baseline>) {
+        self.run.baseline = baseline.map(Arc::new);
         let replaced = self.files.iter().flat_map(|reporter| reporter.replaced_failures());
         self.run.replaced_failures = replaced.cloned().collect();
         (self.run.id, self.run.subject) = (id, subject.cloned());
@@ -92,6 +102,9 @@ impl Reporters {
 
     pub fn handle(&mut self, event: &Event) {
         self.run.apply(event);
+        if let RunEvent::Started { heading, .. } = &event.what {
+            self.terminal.started(heading);
+        }
         let RunEvent::Variant(id, what) = &event.what else { return };
         self.for_each(|reporter, run| {
             if let Some(variant) = run.state.variant(*id) {
@@ -103,6 +116,12 @@ impl Reporters {
     /// Fails a run that has ended, with the case `chipherd::NAME` in every report.
     pub fn fail(&mut self, name: &str, stop: &Stop) {
         self.run.state.late_fault_events(name, stop).iter().for_each(|event| self.handle(event));
+    }
+
+    /// Clears the terminal's live view until the next refresh, so that a debugger can have the
+    /// terminal. Returns whether all output has been written.
+    pub fn pause(&mut self) -> bool {
+        self.terminal.pause()
     }
 
     /// Call after each batch of events, and a few times a second.

@@ -2,6 +2,7 @@
 
 use super::selection::TestsByVariant;
 use crate::junit::case::{self, Element};
+use crate::junit::identity::Identity;
 use crate::junit::inputs::FileVisitor;
 use crate::junit::read::{Suite, Visitor};
 use crate::junit::{InputProblems, Inputs};
@@ -32,26 +33,7 @@ impl Visitor for Reader {
         if !case.worst().is_some_and(is_outstanding) && !suite.fails_as_flaky(&case) {
             return;
         }
-        let variant = suite.property(crate::junit::run::VARIANT).cloned();
-        // Strip the variant's name from the class name, and any prefix that a merge has added.
-        let own = variant
-            .as_ref()
-            .filter(|name| **name == suite.name)
-            .and_then(|name| case.classname.split_once(&**name));
-        let classname = own.map_or_else(
-            || case.classname.clone(),
-            |(before, after)| [before, after.trim_start_matches('.')].concat(),
-        );
-        let classname = classname.rsplit('/').next().unwrap_or_default().trim_end_matches('.');
-        let is_fault = classname.rsplit('.').next() == Some("chipherd")
-            || case.name.is_empty()
-            || case.name.starts_with("(unnamed")
-            || classname == "pytest";
-        let id = match classname {
-            "" if !is_fault => case.name.replace('.', "/"),
-            _ if is_fault => format!("chipherd::{}", case.name),
-            _ => format!("{}::{}", classname.replace('.', "/"), case.name),
-        };
+        let Identity { variant, id, is_fault } = Identity::of(suite, &case);
         self.failures.entry(variant).or_default().add_failure(id, is_fault);
     }
 

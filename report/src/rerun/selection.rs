@@ -10,7 +10,7 @@ use chipherd_model::{
     VariantState, text,
 };
 
-use crate::node_id::junit_names;
+use crate::node_id::{junit_names, whole_name};
 
 /// The hashes of more tests would not fit in a message.
 const MAX_TESTS: usize = 200_000;
@@ -29,6 +29,8 @@ pub struct TestsToRun {
     pub need: Option<Need>,
     /// For a replay: the process went back to a file that it had left, which takes `--collect whole`.
     pub is_interleaved: bool,
+    /// For a replay that collects whole: the test files that it must not import.
+    pub other_files: Vec<String>,
 }
 
 /// The key is a variant's name, or `None` for a report that names no variant.
@@ -38,11 +40,6 @@ pub type TestsByVariant = BTreeMap<Option<String>, TestsToRun>;
 fn key(name: &str) -> u64 {
     let backwards: Vec<_> = name.bytes().rev().collect();
     u64::from(crc32fast::hash(name.as_bytes())) << 32 | u64::from(crc32fast::hash(&backwards))
-}
-
-fn whole_name(id: &str, prefix: Option<&str>) -> String {
-    let (classname, name) = junit_names(id, prefix);
-    format!("{classname}::{name}")
 }
 
 fn name_key(id: &str, prefix: Option<&str>) -> u64 {
@@ -56,6 +53,11 @@ impl TestsToRun {
         } else {
             text::count(self.ids.len(), "test")
         }
+    }
+
+    pub fn includes(&self, other: &Self) -> bool {
+        let own = HashSet::<&String>::from_iter(&self.ids);
+        self.is_all || (!other.is_all && other.ids.iter().all(|id| own.contains(id)))
     }
 
     pub fn merged_with(mut self, other: &Self) -> Self {

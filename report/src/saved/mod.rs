@@ -10,14 +10,16 @@ mod write;
 
 use std::collections::BTreeMap;
 
-use chipherd_model::{Detail, Outcome};
+use chipherd_model::{Detail, Outcome, Warning};
 use serde::{Deserialize, Serialize};
 
 pub use self::abridged::Abridged;
 pub use self::evidence::{ReplacedFailure, evidence};
 pub use self::read::ReadError;
 pub use self::write::{Heading, record_check, write, write_without_results};
+use crate::baseline::Comparison;
 use crate::format::{Format, compact_head};
+use crate::repetitions::Rate;
 
 const VERSION: u32 = 1;
 
@@ -49,6 +51,17 @@ pub struct Run<Tests = Vec<Test>> {
     pub additions: Vec<String>,
     #[serde(default)]
     pub replaced_failures: Vec<ReplacedFailure>,
+    pub project: Option<String>,
+    pub submitter: Option<String>,
+    /// The file or the run that the tests' `baseline` compares with.
+    pub baseline: Option<String>,
+    /// The flags that the tests' `command` leaves out, since their values may be private.
+    #[serde(default)]
+    pub omitted_flags: Vec<String>,
+    #[serde(default)]
+    pub notes: Vec<String>,
+    /// The time for which its workers' devices did nothing for it.
+    pub idle_device_seconds: Option<f64>,
     pub verdict: String,
     /// `None` while the run is unfinished.
     pub exit_code: Option<u8>,
@@ -65,10 +78,29 @@ pub struct Variant<Tests = Vec<Test>> {
     pub kind: Option<chipherd_model::DeviceKind>,
     pub image: Option<Image>,
     pub counts: BTreeMap<String, usize>,
+    /// Whether every process imported every file.
+    #[serde(default)]
+    pub collects_whole: bool,
+    /// The arguments that deselected tests.
+    #[serde(default)]
+    pub selection: Vec<String>,
+    #[serde(default)]
+    pub warnings: Vec<Warning>,
+    #[serde(default)]
+    pub notes: Vec<String>,
+    pub device_seconds: Option<DeviceSeconds>,
     pub workers: Vec<Worker>,
     pub quarantined: Vec<Quarantine>,
     pub processes: Vec<Process>,
     pub tests: Tests,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct DeviceSeconds {
+    pub startup: f64,
+    pub imports: f64,
+    pub tests: f64,
+    pub held: f64,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -102,6 +134,8 @@ pub struct Process {
     pub start: f64,
     pub ready: f64,
     pub end: f64,
+    /// When the hold on its lease ended, if it had one.
+    pub held_until: Option<f64>,
     pub imports: Vec<Import>,
     /// All ranks of a gang. `worker` and `devices` are those of the first.
     pub ranks: Option<Vec<Rank>>,
@@ -133,6 +167,15 @@ pub struct Test {
     #[serde(default)]
     pub reused_from: Option<u64>,
     pub cause: Option<String>,
+    pub baseline: Option<Comparison>,
+    /// The reason of the `[[known-failure]]` that covers it.
+    pub known_failure: Option<String>,
+    /// Only under `--repeat`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub repeats: Option<Rate>,
+    /// The command that repeats it, if it has failed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub command: Option<String>,
     pub attempts: Vec<Attempt>,
 }
 

@@ -5,25 +5,31 @@ use std::path::Path;
 use std::time::{Duration, SystemTime};
 
 use chipherd_model::{
-    CaseId, CaseKind, Detail, FileId, Outcome, Placement, ProcessId, RunId, RunState, Subject,
+    CaseId, CaseKind, Detail, DeviceTime, FileId, Outcome, Placement, ProcessId, RunId, Subject,
     VariantId, VariantState, Verdict, WorkerId,
 };
 use serde::ser::{Error, SerializeSeq};
 use serde::{Serialize, Serializer};
 
 use super::{
-    Attempt, Image, Import, Process, Quarantine, Rank, ReplacedFailure, Run, Test, VERSION,
-    Variant, Worker,
+    Attempt, DeviceSeconds, Image, Import, Process, Quarantine, Rank, ReplacedFailure, Run, Test,
+    VERSION, Variant, Worker,
 };
 use crate::destination::{Destination, WriteError};
-use crate::record::{Record, RecordedAttempt};
+use crate::record::RecordedAttempt;
+use crate::repetitions::FoldedTests;
+use crate::reporter::ReportedRun;
+use crate::{known_failures, repro};
+
+const MAX_WARNINGS: usize = 200;
 
 /// One variant's data. It serialises as the list of its tests, built one at a time.
 #[derive(Clone, Copy)]
 struct Source<'a> {
     id: VariantId,
     variant: &'a VariantState,
-    record: &'a Record,
+    folded: &'a FoldedTests,
+    run: &'a ReportedRun,
 }
 
 /// What is known about a run before it has any results.
@@ -34,26 +40,26 @@ pub struct Heading<'a> {
     pub replaced: &'a [ReplacedFailure],
 }
 
-pub fn write(
-    heading: Heading,
-    verdict: Verdict,
-    state: &RunState,
-    record: &Record,
-    out: &mut dyn Write,
-) -> io::Result<()> {
-    let sources = (0..).map(VariantId).zip(&state.variants).map(|(id, variant)| Source {
-        id,
-        variant,
-        record,
-    });
+pub fn write(run: &ReportedRun, out: &mut dyn Write) -> io::Result<()> {
+    let (heading, state) = (run.heading(), &run.state);
+    let folded = Vec::from_iter(state.variants.iter().map(FoldedTests::of));
+    let variants = (0..).map(VariantId).zip(&state.variants).zip(&folded);
+    let sources = variants.map(|((id, variant), folded)| Source { id, variant, folded, run });
+    let named = |name: &String| Some(name.clone()).filter(|name| !name.is_empty());
     let own_profile = state.variants.first().map(|variant| &variant.heading.profile);
     // If the coordinator was lost at once, no variant has the profile, so fall back to the subject.
     let mut profiles = own_profile.into_iter().chain(heading.subject.map(|subject| &subject.name));
     let mut run = Run {
         seconds: seconds(state.elapsed),
         profile: profiles.find(|name| !name.is_empty()).cloned(),
+        project: named(&state.heading.project),
+        submitter: named(&state.heading.submitter),
+        baseline: run.baseline.as_ref().map(|baseline| baseline.source.clone()),
+        omitted_flags: state.heading.repro_command.omitted_flags.clone(),
+        notes: known_failures::notes(state, !run.kind.is_repeat()),
+        idle_device_seconds: Some(rounded(state.device_time().idle)),
         variants: sources.map(|source| source.variant(state.elapsed)).collect(),
-        ..head(heading, Some(verdict))
+        ..head(heading, Some(state.verdict()))
     };
     run.replaced_failures
         .retain(|failure| !heading.subject.is_some_and(|own| failure.is_outdated_by(own)));
@@ -96,6 +102,12 @@ fn head<Tests>(Heading { id, subject, replaced }: Heading, verdict: Option<Verdi
         folder: subject.and_then(|subject| subject.folder.clone()),
         additions: subject.map(|subject| subject.additions.clone()).unwrap_or_default(),
         replaced_failures: replaced.into(),
+        project: None,
+        submitter: None,
+        baseline: None,
+        omitted_flags: Vec::new(),
+        notes: Vec::new(),
+        idle_device_seconds: None,
         verdict: verdict.map_or("running", Verdict::name).into(),
         exit_code: verdict.map(Verdict::exit_code),
         variants: Vec::new(),
@@ -106,10 +118,16 @@ fn seconds(time: Duration) -> f64 {
     time.as_micros() as f64 / 1e6
 }
 
+fn rounded(seconds: f64) -> f64 {
+    (seconds * 1e3).round() / 1e3
+}
+
 impl Source<'_> {
     fn variant(self, end: Duration) -> Variant<Self> {
         let Self { variant, .. } = self;
-        let outcomes = Outcome::ALL.map(|outcome| (outcome.name(), variant.count(outcome)));
+        let cases = self.folded.cases.iter().map(|id| &variant.cases[id.index()]);
+        let count = |outcome| cases.clone().filter(|case| case.outcome == Some(outcome)).count();
+        let outcomes = Outcome::ALL.map(|outcome| (outcome.name(), count(outcome)));
         let others = [
             ("deselected", variant.deselected),
             ("flaky", variant.flaky().count()),
@@ -145,11 +163,29 @@ impl Source<'_> {
                 .chain(others)
                 .map(|(name, count)| (name.into(), count))
                 .collect(),
+            collects_whole: variant.options.whole_because.is_some(),
+            selection: variant.options.selecting_args.clone(),
+            warnings: Vec::from_iter(
+                self.run.record.warnings(self.id).into_iter().take(MAX_WARNINGS).cloned(),
+            ),
+            notes: self.run.record.notices(self.id).into(),
+            device_seconds: Some(self.device_seconds(end)),
             workers: workers.collect(),
             quarantined: quarantined.collect(),
             processes: variant.processes.keys().filter_map(|id| self.process(*id, end)).collect(),
             tests: self,
         }
+    }
+
+    fn device_seconds(self, run_end: Duration) -> DeviceSeconds {
+        let held = self.variant.processes.iter().filter_map(|(id, process)| {
+            let (start, end) = self.run.record.timeline(self.id, *id)?.held?;
+            Some(end.unwrap_or(run_end).saturating_sub(start).as_secs_f64() * process.weight)
+        });
+        let DeviceTime { startup, imports, tests, .. } = self.variant.busy;
+        let [startup, imports, tests, held] =
+            [startup, imports, tests, held.fold(0.0, |sum, own| sum + own)].map(rounded);
+        DeviceSeconds { startup, imports, tests, held }
     }
 
     fn name_of(self, worker: WorkerId) -> String {
@@ -168,7 +204,8 @@ impl Source<'_> {
     }
 
     fn process(self, id: ProcessId, run_end: Duration) -> Option<Process> {
-        let (timeline, (worker, devices)) = (self.record.timeline(self.id, id)?, self.place(id)?);
+        let (timeline, (worker, devices)) =
+            (self.run.record.timeline(self.id, id)?, self.place(id)?);
         let imports = timeline.imports.iter().map(|(file, time)| Import {
             file: self.path_of(*file).unwrap_or_default(),
             start: seconds(time.start),
@@ -189,6 +226,7 @@ impl Source<'_> {
             start,
             ready,
             end,
+            held_until: timeline.held.map(|(_, end)| seconds(end.unwrap_or(run_end))),
             imports: imports.collect(),
             ranks,
         })
@@ -201,10 +239,16 @@ impl Source<'_> {
             CaseKind::Collector => "collector",
             CaseKind::Fault => "fault",
         };
-        let attempts = self.record.attempts(self.id, id).iter().map(|kept| self.attempt(kept));
+        let attempts_of = |case: &CaseId| self.run.record.attempts(self.id, *case);
+        let mut others = Vec::from_iter(self.folded.other_runs(id).iter().flat_map(attempts_of));
+        others.sort_by_key(|kept| kept.sequence);
+        let attempts = others.into_iter().chain(attempts_of(&id)).map(|kept| self.attempt(kept));
         let attempts: Vec<_> = attempts.collect::<Result<_, _>>()?;
         let failure = attempts.iter().rfind(|attempt| attempt.outcome.is_bad());
         let reused_from = self.variant.reuse.source_of(state.case.file).map(|run| run.0);
+        let known_failure = self.variant.known_failure(state);
+        let words = &self.run.state.heading.repro_command.words;
+        let has_failed = failure.is_some() || known_failure.is_some();
         Ok(Test {
             id: state.case.id.to_string(),
             kind: kind.into(),
@@ -214,6 +258,10 @@ impl Source<'_> {
             reused: reused_from.is_some(),
             reused_from,
             cause: failure.and_then(|attempt| attempt.detail.as_ref()).map(crate::cause::of),
+            baseline: self.run.baseline.as_ref().and_then(|own| own.compare(self.variant, state)),
+            known_failure: known_failure.map(|entry| entry.reason.clone()),
+            repeats: self.folded.rate(self.variant, id),
+            command: has_failed.then(|| repro::command(words, self.variant, &state.case)).flatten(),
             attempts,
         })
     }
@@ -228,7 +276,8 @@ impl Source<'_> {
             devices: devices.unwrap_or_default(),
             start: seconds(kept.start),
             seconds: seconds(kept.duration),
-            detail: Some(self.record.detail(kept)?).filter(|detail| *detail != Detail::default()),
+            detail: Some(self.run.record.detail(kept)?)
+                .filter(|detail| *detail != Detail::default()),
         })
     }
 }
@@ -236,8 +285,8 @@ impl Source<'_> {
 impl Serialize for Source<'_> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let mut tests = serializer.serialize_seq(None)?;
-        for id in self.variant.cases_in_order() {
-            tests.serialize_element(&self.test(id).map_err(S::Error::custom)?)?;
+        for id in &self.folded.cases {
+            tests.serialize_element(&self.test(*id).map_err(S::Error::custom)?)?;
         }
         tests.end()
     }

@@ -39,9 +39,10 @@ struct Tally {
     passed_files: BTreeSet<Option<FileId>>,
 }
 
-/// Names a device that has most of the failures. With retries the scheduler probes it instead.
+/// Names a device that has most of the failures. With retries the scheduler probes it instead, and
+/// `--repeat` gives a rate for each device.
 fn cluster(variant: &VariantState) -> Option<String> {
-    if variant.heading.policy.retries > 0 {
+    if variant.heading.policy.retries > 0 || variant.heading.policy.repeat > 1 {
         return None;
     }
     let mut tallies = BTreeMap::<_, Tally>::new();

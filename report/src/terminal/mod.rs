@@ -6,6 +6,7 @@ mod heading;
 pub(crate) mod labels;
 mod printer;
 mod progress;
+mod rates;
 mod result;
 mod reuse;
 mod screen;
@@ -14,7 +15,7 @@ mod summary;
 mod time_spent;
 mod warnings;
 
-use chipherd_model::{Attempt, RunState, VariantEvent, VariantId, VariantState};
+use chipherd_model::{Attempt, RunHeading, RunState, VariantEvent, VariantId, VariantState};
 use console::Style;
 
 use self::durations::Durations;
@@ -24,15 +25,15 @@ use self::progress::Progress;
 pub use self::reuse::reuse_summary;
 use self::screen::Screen;
 use self::summary::Summary;
-use self::warnings::Warnings;
 use crate::printable::printable;
 use crate::reporter::{Epilogue, ReportedRun, Reporter};
 use crate::time_format::whole_time;
+use crate::warnings::Warnings;
 use crate::workflow_commands;
 
 /// The first words of the commands that the terminal suggests to the user.
 pub struct Commands {
-    /// `chipherd run` and its flags, to repeat a test.
+    /// `chipherd run` and its flags, to repeat a test. If it is empty, the run's own are used.
     pub repeat: Vec<String>,
     /// `chipherd shell` and the flags that reach the coordinator.
     pub shell: Vec<String>,
@@ -68,8 +69,17 @@ impl Terminal {
         }
     }
 
+    pub(crate) fn started(&mut self, heading: &RunHeading) {
+        self.summary.take_command_if_missing(&heading.repro_command.words);
+    }
+
+    pub(crate) fn pause(&mut self) -> bool {
+        self.screen.pause()
+    }
+
     /// Redraws the progress, and hands what has been written to the printing thread.
     pub(crate) fn refresh(&mut self, state: &RunState) {
+        self.screen.resume();
         self.progress.update(&mut self.screen, state);
         self.screen.flush();
     }
@@ -87,6 +97,7 @@ impl Terminal {
         self.summary.lists.add(&mut self.screen, id, variant, attempt);
         if is_new_failure && !was_retried {
             result::show_in_full(&mut self.screen, variant, attempt);
+            self.summary.show_what_next(&mut self.screen, variant, attempt);
         } else if (variant.options.verbosity > 0 || was_retried) && !variant.was_cut_off(attempt) {
             result::show_line(&mut self.screen, variant, attempt);
         }
@@ -94,7 +105,8 @@ impl Terminal {
 }
 
 impl Reporter for Terminal {
-    fn begin(&mut self, _: &ReportedRun) {
+    fn begin(&mut self, run: &ReportedRun) {
+        self.summary.baseline.clone_from(&run.baseline);
         if workflow_commands::is_on_github() {
             let [start, end] = workflow_commands::fence();
             self.screen.line(start);
@@ -127,14 +139,17 @@ impl Reporter for Terminal {
                 screen.note(&tagged(&format!(
                     "holding {place} for {limit}, or until this shell exits:"
                 )));
-                let command =
-                    shlex::try_join(self.shell.iter().map(String::as_str)).unwrap_or_default();
+                let command = crate::repro::shell_line(&self.shell);
                 screen.line(
                     Style::new().bold().apply_to(printable(&format!("  {command} {shell:016x}"))),
                 );
             }
             VariantEvent::SessionSummary(session_summary) => {
                 self.warnings.add(&session_summary.warnings)
+            }
+            VariantEvent::Debugger { process, .. } => {
+                let place = variant.describe_process(*process);
+                screen.note(&tagged(&format!("the process on {place} has stopped in the debugger")))
             }
             VariantEvent::Released(_) => screen.note(&tagged("the hold has ended")),
             VariantEvent::Output(text) => screen.write(&printable(text)),
@@ -145,10 +160,11 @@ impl Reporter for Terminal {
         }
     }
 
-    fn finish(&mut self, ReportedRun { state, .. }: &ReportedRun, epilogue: &mut Epilogue) {
+    fn finish(&mut self, ReportedRun { state, kind, .. }: &ReportedRun, epilogue: &mut Epilogue) {
         self.screen.end_live_view();
-        self.warnings.show(&mut self.screen);
+        warnings::show(&mut self.screen, &self.warnings);
         std::mem::take(&mut self.durations).show(&mut self.screen);
+        epilogue.notes.extend(crate::known_failures::notes(state, !kind.is_repeat()));
         epilogue.notes.iter().for_each(|note| self.screen.note(note));
         self.summary.show(&mut self.screen, state, &epilogue.reports);
         self.fence_end

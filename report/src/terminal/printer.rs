@@ -53,6 +53,10 @@ impl Printer {
         let _ = self.texts.send(text);
     }
 
+    pub fn is_idle(&self) -> bool {
+        self.backlog.load(Ordering::Relaxed) == 0 || self.thread.is_finished()
+    }
+
     /// Waits until all is written. The last text is never dropped.
     pub fn finish(self, last: String) -> io::Result<()> {
         self.backlog.fetch_add(last.len(), Ordering::Relaxed);

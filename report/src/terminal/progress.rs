@@ -73,6 +73,7 @@ impl Totals {
 fn status(state: &RunState) -> String {
     let Totals { settled, cases, opened, files } = Totals::of(state);
     let tests = match (files, files > opened) {
+        (0, _) if state.variants.iter().all(|own| own.processes.is_empty()) => "waiting".to_owned(),
         (0, _) => "starting".to_owned(),
         (_, true) => format!("{settled}/{cases}+ tests, {opened}/{files} files opened"),
         (_, false) => format!("{settled}/{cases} tests"),

@@ -55,6 +55,17 @@ impl Screen {
         self.live.take().inspect(|live| live.finish_and_clear());
     }
 
+    /// Returns whether all output has been written.
+    pub fn pause(&mut self) -> bool {
+        self.flush();
+        self.live.iter().for_each(ProgressBar::finish_and_clear);
+        self.printer.is_idle()
+    }
+
+    pub fn resume(&mut self) {
+        self.live.iter().filter(|live| live.is_finished()).for_each(ProgressBar::reset);
+    }
+
     /// The text must be [`printable`] already.
     pub fn write(&mut self, text: &str) {
         self.pending += text;

@@ -1,7 +1,8 @@
 //! The end of the output: what failed, how to see it again, and the counts.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use chipherd_model::{
     Attempt, CaseId, CaseKind, Outcome, RunState, VariantId, VariantState, Verdict, text,
@@ -11,9 +12,11 @@ use console::Style;
 use super::labels::{counts, label, style, tag};
 use super::screen::Screen;
 use super::short_summary::{ShortSummary, is_asked_for};
-use super::{advice, reuse_summary, time_spent};
-use crate::node_id;
+use super::{advice, rates, reuse_summary, time_spent};
+use crate::baseline::{Baseline, Comparison};
 use crate::printable::{one_line, printable};
+use crate::repetitions::FoldedTests;
+use crate::repro;
 use crate::time_format::time;
 
 /// Further failures are only counted. All have been shown in full above, and are in the report.
@@ -21,10 +24,13 @@ const MAX_LISTED: usize = 50;
 
 pub struct Summary {
     pub lists: ShortSummary,
+    pub baseline: Option<Arc<Baseline>>,
     command: Vec<String>,
     /// In the order in which they first failed. Some may have passed since.
     failures: Vec<Failure>,
     seen: HashSet<(VariantId, CaseId)>,
+    /// The tests that have failed under `--repeat`, each of which is shown once.
+    repeated: HashSet<(VariantId, Arc<str>)>,
     /// For each reason that kept tests from running, the entry that stands for them all.
     not_run: HashMap<(VariantId, String), usize>,
     tests_cut_off: usize,
@@ -43,12 +49,35 @@ impl Summary {
     pub fn new(command: Vec<String>) -> Self {
         Self {
             lists: ShortSummary::default(),
+            baseline: None,
             command,
+            repeated: HashSet::new(),
             failures: Vec::new(),
             seen: HashSet::new(),
             not_run: HashMap::new(),
             tests_cut_off: 0,
             files_cut_off: 0,
+        }
+    }
+
+    pub fn take_command_if_missing(&mut self, words: &[String]) {
+        if self.command.is_empty() {
+            self.command = words.into();
+        }
+    }
+
+    /// Follows a failure that has been shown in full.
+    pub fn show_what_next(&self, screen: &mut Screen, variant: &VariantState, attempt: &Attempt) {
+        let case = variant.cases.get(attempt.case.index());
+        let Some(case) = case.filter(|_| variant.options.traceback_style != "no") else { return };
+        if let Some(baseline) = &self.baseline {
+            let is_known = baseline.compare(variant, case) == Some(Comparison::Known);
+            let verb = if is_known { "Known: it also failed" } else { "New: it did not fail" };
+            screen.line(format!("{verb} in {}", one_line(&baseline.source)));
+        }
+        if let Some(command) = repro::command(&self.command, variant, &case.case) {
+            screen
+                .line(Style::new().dim().apply_to(printable(&format!("To repeat it: {command}"))));
         }
     }
 
@@ -61,6 +90,9 @@ impl Summary {
             return false;
         }
         if !attempt.report.outcome.is_bad() || !self.seen.insert((id, attempt.case)) {
+            return false;
+        }
+        if variant.heading.policy.repeat > 1 && !self.repeated.insert((id, case.id.clone())) {
             return false;
         }
         let message = one_line(attempt.report.message());
@@ -98,9 +130,10 @@ impl Summary {
         self.lists.lines(state).into_iter().for_each(|line| screen.line(line));
         self.list_failures(screen, state);
         self.say_what_did_not_run(screen, state);
-        if let Some(command) =
-            self.final_failures(state).find_map(|(failure, ..)| self.repeat(state, failure))
-        {
+        state.variants.iter().flat_map(rates::lines).for_each(|line| screen.line(line));
+        let mut failures = Vec::from_iter(self.final_failures(state).map(|(failure, ..)| failure));
+        failures.sort_by_key(|failure| self.compare(state, failure));
+        if let Some(command) = failures.iter().find_map(|failure| self.repeat(state, failure)) {
             screen.line(format!(
                 "To repeat the first failure:\n  {}",
                 Style::new().bold().apply_to(printable(&command))
@@ -159,11 +192,37 @@ impl Summary {
             let letter = if *outcome == Outcome::Failed { 'f' } else { 'E' };
             state.variant(failure.variant).is_some_and(|variant| is_asked_for(variant, letter))
         });
-        let failed = listed.map(|(failure, id, outcome)| {
+        let mut sections = BTreeMap::<_, Vec<String>>::new();
+        for (failure, id, outcome) in listed {
             let alike = (failure.alike > 0).then(|| format!(" and {} more", failure.alike));
-            format!("{} {}{} - {}", label(outcome), id, alike.unwrap_or_default(), failure.message)
-        });
-        list(screen, failed);
+            let line = format!(
+                "{} {id}{} - {}",
+                label(outcome),
+                alike.unwrap_or_default(),
+                failure.message
+            );
+            sections.entry(self.compare(state, failure)).or_default().push(line);
+        }
+        for line in self.baseline.iter().flat_map(|baseline| fixed_tests(state, baseline)) {
+            sections.entry(Some(Comparison::Fixed)).or_default().push(line);
+        }
+        for (comparison, lines) in sections {
+            if let Some((comparison, baseline)) = comparison.zip(self.baseline.as_ref()) {
+                let (noun, relation) = match comparison {
+                    Comparison::New => ("new failure", "not in"),
+                    Comparison::Known => ("known failure", "also in"),
+                    Comparison::Fixed => ("fixed test", "which failed in"),
+                };
+                let (count, source) = (text::count(lines.len(), noun), one_line(&baseline.source));
+                screen.line(Style::new().bold().apply_to(format!("{count}, {relation} {source}:")));
+            }
+            list(screen, lines.into_iter());
+        }
+    }
+
+    fn compare(&self, state: &RunState, failure: &Failure) -> Option<Comparison> {
+        let variant = state.variant(failure.variant)?;
+        self.baseline.as_ref()?.compare(variant, variant.cases.get(failure.case.index())?)
     }
 
     fn say_what_did_not_run(&self, screen: &mut Screen, state: &RunState) {
@@ -183,29 +242,19 @@ impl Summary {
         }
     }
 
-    /// The command that repeats a failure. It names the file by its own path, since the one in the ID
-    /// is relative to pytest's root folder, or missing.
     fn repeat(&self, state: &RunState, failure: &Failure) -> Option<String> {
         let variant = state.variant(failure.variant)?;
-        let case = variant.case(failure.case)?;
-        let test = format!(
-            "{}{}",
-            variant.files.get(case.file?.index())?.path,
-            node_id::split(&case.id).1
-        );
-        let only = format!("name={}", variant.heading.name);
-        let pytest_args = variant.options.repeat_args.iter().map(String::as_str);
-        let separator = (!variant.options.repeat_args.is_empty()).then_some("--");
-        let words = self
-            .command
-            .iter()
-            .map(String::as_str)
-            .chain(["--only", &only].into_iter().filter(|_| !variant.heading.name.is_empty()))
-            .chain([&*test])
-            .chain(separator)
-            .chain(pytest_args);
-        shlex::try_join(words).ok()
+        repro::command(&self.command, variant, variant.case(failure.case)?)
     }
+}
+
+fn fixed_tests<'a>(state: &'a RunState, baseline: &'a Baseline) -> impl Iterator<Item = String> {
+    state.variants.iter().flat_map(move |variant| {
+        let cases = FoldedTests::of(variant).cases.into_iter().map(|id| &variant.cases[id.index()]);
+        let fixed = cases.filter(|case| baseline.compare(variant, case) == Some(Comparison::Fixed));
+        let label = Style::new().green().apply_to("FIXED");
+        fixed.map(move |case| format!("{label} {}{}", tag(variant), one_line(&case.case.id)))
+    })
 }
 
 fn list(screen: &mut Screen, mut lines: impl Iterator<Item = String>) {

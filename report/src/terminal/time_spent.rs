@@ -106,7 +106,7 @@ fn mean_weight(variant: &VariantState) -> f64 {
 mod tests {
     use chipherd_model::{
         Activity, CaseId, Event, FrameworkTimes, Lease, Placement, ProcessId, RunEvent,
-        SessionSummary, VariantEvent, VariantHeading, VariantId, WorkerId, WorkerInfo,
+        SessionSummary, VariantEvent, VariantId, WorkerId, WorkerInfo,
     };
 
     use super::*;
@@ -114,7 +114,7 @@ mod tests {
     /// One process after another on one slot, each for 10 s.
     fn advice(reasons: &[StartReason], import: u64, compile: u64) -> Vec<String> {
         let mut state = RunState::default();
-        let what = RunEvent::Started { variants: vec![VariantHeading::default()] };
+        let what = RunEvent::started_unnamed();
         state.apply(&Event { at: Duration::ZERO, what });
         let mut apply = |seconds, event| {
             let what = RunEvent::Variant(VariantId(0), event);

@@ -135,7 +135,10 @@ impl Judge<'_> {
     ) -> Result<Entry, String> {
         let Self { variant, seen, .. } = self;
         let cases = self.cases.get(&Some(file)).map_or(&[][..], Vec::as_slice);
-        let has_failed = cases.iter().any(|(_, case)| case.has_failed_in_a_process());
+        // A known failure is no pass: it is red again once its entry has expired.
+        let has_failed = cases.iter().any(|(_, case)| {
+            case.has_failed_in_a_process() || variant.known_failure(case).is_some()
+        });
         match variant.reuse.files.get(&file) {
             Some(reused) if !reused.is_hypothetical => return Ok(Entry::Elsewhere),
             Some(_) if has_failed => return Ok(Entry::Revoked),

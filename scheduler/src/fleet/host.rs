@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use chipherd_model::{
-    Lease, LeaseStatus, Unavailable, UnavailableStatus, WorkerInfo, WorkerStatus,
+    Lease, LeaseStatus, ProcessRef, Unavailable, UnavailableStatus, WorkerInfo, WorkerStatus,
 };
 
 use super::claim::{Claim, ClaimEffects, Evict, LeaseState, Reservation};
@@ -86,7 +86,7 @@ impl Host {
         })
     }
 
-    pub fn status(&self) -> WorkerStatus {
+    pub fn status(&self, activity: impl Fn(ProcessRef) -> Option<String>) -> WorkerStatus {
         let unavailable = self.unavailable.iter().map(|(&device, cause)| {
             let is_quarantined = matches!(cause, Unavailable::Faulty(_));
             let is_locked = matches!(cause, Unavailable::Locked(_));
@@ -97,6 +97,7 @@ impl Host {
             devices: reservation.lease.devices.clone(),
             shares: reservation.lease.shares,
             state: format!("{:?}", reservation.state).to_lowercase(),
+            activity: activity(reservation.holder).unwrap_or_default(),
         });
         WorkerStatus {
             name: self.info.name.clone(),

@@ -7,7 +7,7 @@ mod claim;
 mod host;
 mod labels;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use chipherd_model::{
@@ -128,11 +128,10 @@ impl Fleet {
         Some(self.hosts.get(&worker)?.reservations.first()?.number)
     }
 
-    pub fn runs_with_leases(&self) -> BTreeSet<RunId> {
-        let (reservations, mut runs) =
-            (self.hosts.values().flat_map(|host| &host.reservations), BTreeSet::new());
-        runs.extend(reservations.map(|reservation| reservation.holder.run));
-        runs
+    /// The run of each of a worker's leases.
+    pub fn holders(&self, worker: WorkerId) -> impl Iterator<Item = RunId> {
+        let reservations = self.hosts.get(&worker).into_iter().flat_map(|host| &host.reservations);
+        reservations.map(|reservation| reservation.holder.run)
     }
 
     pub fn has_lease(&self, worker: WorkerId, run: RunId) -> bool {
@@ -141,12 +140,16 @@ impl Fleet {
         reservations.any(|reservation| reservation.holder.run == run)
     }
 
-    pub fn status(&self) -> impl Iterator<Item = (WorkerId, WorkerStatus)> {
-        self.hosts.iter().map(|(id, host)| (*id, host.status()))
+    /// `activity` says what a lease's process does.
+    pub fn status(
+        &self,
+        activity: impl Fn(WorkerId, ProcessRef) -> Option<String>,
+    ) -> impl Iterator<Item = (WorkerId, WorkerStatus)> {
+        self.hosts.iter().map(move |(id, host)| (*id, host.status(|holder| activity(*id, holder))))
     }
 
     pub fn status_of(&self, worker: WorkerId) -> Option<WorkerStatus> {
-        self.hosts.get(&worker).map(Host::status)
+        self.hosts.get(&worker).map(|host| host.status(|_| None))
     }
 
     pub fn claims_made(&self) -> u64 {

@@ -21,6 +21,14 @@ pub fn plan_kind(config: &Config, suitable: SuitableWorkers) -> Option<DeviceKin
     kind.filter(|_| suitable.count >= config.min_workers())
 }
 
+/// Such as `2 workers with a GPU labelled zone=a`.
+pub fn wanted_workers(config: &Config) -> String {
+    let with_kind = config.spec().kind.map(|kind| format!(" with a {}", kind.noun()));
+    text::count(config.min_workers(), "worker")
+        + &with_kind.unwrap_or_default()
+        + &describe_labels(" labelled ", &config.spec().labels)
+}
+
 /// While too few workers are there: tells the user, and stops the variant if no more will come.
 pub fn plan_wait_for_workers(
     config: &Config,
@@ -28,14 +36,11 @@ pub fn plan_wait_for_workers(
     joined: usize,
     since: Duration,
 ) -> Option<Action> {
-    let (spec, waited) = (config.spec(), cx.now.saturating_sub(since));
+    let waited = cx.now.saturating_sub(since);
     if waited < QUIET_WAIT {
         return None;
     }
-    let with_kind = spec.kind.map(|kind| format!(" with a {}", kind.noun()));
-    let wanted = text::count(config.min_workers(), "worker")
-        + &with_kind.unwrap_or_default()
-        + &describe_labels(" labelled ", &spec.labels);
+    let wanted = wanted_workers(config);
     let launched = cx.launched_workers.get(&config.run());
     if let Some(left) = launched.filter(|left| **left < config.min_workers()) {
         let message = format!("--min-workers asks for {wanted}, and only {left} may still come");

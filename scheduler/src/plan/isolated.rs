@@ -5,6 +5,7 @@
 use chipherd_model::{Need, ProcessId};
 
 use super::Action;
+use super::repeats::devices_with_a_part;
 use super::starts::new_process;
 use super::steals::is_used_up;
 use crate::fleet::{DeviceId, Evict, devices_of};
@@ -121,6 +122,11 @@ fn devices_to_avoid(state: &Components, job: &Job, candidates: &[Candidate]) -> 
         (JobKind::Probe(suspect @ (worker, _)), _) => {
             let count = state.workers.get(worker).map_or(0, |host| host.capacity().devices);
             return (0..count).map(|index| (worker, index)).filter(|id| *id != suspect).collect();
+        }
+        (JobKind::Normal, _) => {
+            let avoid = [devices_with_a_part(state, job), paused.clone()].concat();
+            let is_possible = avoid != paused && state.workers.has_room(candidates, &avoid);
+            return if is_possible { avoid } else { paused };
         }
         _ => return paused,
     };

@@ -18,6 +18,7 @@ pub mod loss;
 pub mod order;
 pub mod out_of_memory;
 pub mod preemption;
+pub mod repeats;
 pub mod services;
 pub mod shortage;
 pub mod slow;

@@ -4,7 +4,7 @@
 use std::cmp::Reverse;
 use std::time::Duration;
 
-use chipherd_model::{CaseId, Need, text};
+use chipherd_model::{CaseId, Need};
 
 use super::Action;
 use super::starts::new_process;
@@ -106,19 +106,9 @@ pub fn awaited_need(state: &Components) -> Option<Need> {
     need.filter(|_| !state.processes.any(|process| !process.is_claimed() && !process.is_idle()))
 }
 
-/// Tells the user, once, if so many other runs are why the variant waits for that need.
-pub fn plan_wait_notice(
-    state: &Components,
-    now: Duration,
-    need: Need,
-    others: usize,
-) -> Option<Action> {
-    state.demand.starved_since().filter(|since| others > 0 && now >= *since + NEGLIGIBLE)?;
-    let others = text::count(others, "other run");
-    Some(Action::NoticeWithReason {
-        what: format!("waiting for {need}"),
-        why: format!("the devices are in use by {others} (see `chipherd status`)"),
-    })
+/// Whether the variant has waited for devices so long that the user should hear why.
+pub fn is_wait_noticeable(state: &Components, now: Duration) -> bool {
+    state.demand.starved_since().is_some_and(|since| now >= since + NEGLIGIBLE)
 }
 
 #[cfg(test)]

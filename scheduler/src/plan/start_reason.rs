@@ -20,6 +20,7 @@ pub fn own_reason(state: &Components, process: &Process) -> Option<StartReason> 
         JobKind::Normal if state.config.isolates(&state.catalog[job.file]) => {
             StartReason::Isolation
         }
+        JobKind::Normal if state.config.spec().policy.repeat > 1 => StartReason::FreeDevice,
         JobKind::Normal => StartReason::FreshImport,
         JobKind::WithDeviceRequests => StartReason::Settings,
         JobKind::Retry | JobKind::SharedRetry | JobKind::Exclusive => StartReason::Retry,

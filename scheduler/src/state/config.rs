@@ -21,6 +21,7 @@ pub struct Config {
     submitted: Duration,
     /// `user@host`.
     submitter: String,
+    is_detached: bool,
     waits: Waits,
     /// Only meaningful once the expected workers have joined.
     kind: DeviceKind,
@@ -45,6 +46,7 @@ impl Config {
             spec,
             submitted: now,
             submitter: run_spec.submitter.clone(),
+            is_detached: run_spec.is_detached,
             kind: DeviceKind::Cpu,
             options: None,
             is_serial: false,
@@ -58,6 +60,11 @@ impl Config {
     /// Keeps the first options that it is given, and returns them only then.
     pub fn set_options(&mut self, options: PytestOptions) -> Option<&PytestOptions> {
         self.options.is_none().then(|| &*self.options.insert(options))
+    }
+
+    /// Whether tests must wait until the client has found that it can write pytest's own report.
+    pub fn needs_confirmation(&self) -> bool {
+        !self.is_detached && self.options().is_some_and(|options| options.junit_path.is_some())
     }
 
     pub fn set_serial(&mut self) {

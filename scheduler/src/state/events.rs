@@ -62,6 +62,10 @@ impl Events {
         }
     }
 
+    pub fn has_given(&self, notice: &str) -> bool {
+        self.notices_given.contains(notice)
+    }
+
     /// Tells the user `what` and `why`, unless they have been told `what` for any reason.
     pub fn notice_with_reason(&mut self, cx: &mut Context, what: String, why: &str) {
         if self.notices_given.insert(what.clone()) {

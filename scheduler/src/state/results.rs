@@ -94,6 +94,9 @@ impl Results {
         if matches!(job.kind, JobKind::Probe(_)) {
             return Verdict::Ignored;
         }
+        if report.known_failure.is_some() {
+            return Verdict::Final;
+        }
         if !report.outcome.is_bad() {
             let has_own_failure =
                 result.tries_used > 0 || (job.kind == JobKind::Exclusive && result.has_failed);

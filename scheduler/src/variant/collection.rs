@@ -6,7 +6,7 @@ use chipherd_model::{
 };
 
 use crate::context::Context;
-use crate::plan::Action;
+use crate::plan::{Action, repeats};
 use crate::state::affinity::Affinities;
 use crate::state::catalog::{Admission, Catalog, Collector, Escalated, File, Replacement};
 use crate::state::config::Config;
@@ -286,13 +286,16 @@ impl Collection<'_> {
             || self.processes.idle().iter().any(|idle| *idle != id);
         let shards =
             Job::shards(file, cases.into_iter().zip(tests.into_iter().map(|(_, key)| key)));
-        let file = &self.catalog[file];
-        let place = |job| place_shard(self.config, file, id, job);
-        shards
-            .into_iter()
-            .map(place)
-            .chain(could_be_helped.then_some(Action::RequestBalance))
-            .collect()
+        let lease_size = self.processes.get(id).map_or(1, |process| process.shape.devices.max(1));
+        let mut actions = Vec::new();
+        for shard in shards {
+            let leases = (self.workers.slots() / lease_size) as usize;
+            let mut parts = repeats::deal(self.config, leases, shard).into_iter();
+            let place = |job| place_shard(self.config, &self.catalog[file], id, job);
+            actions.extend(parts.next().map(place).into_iter().chain(parts.map(Action::Isolate)));
+        }
+        actions.extend(could_be_helped.then_some(Action::RequestBalance));
+        actions
     }
 
     pub fn add_cases(

@@ -21,7 +21,7 @@ use std::time::Duration;
 use chipherd_model::{
     AttemptId, Command, Detail, Fact, Histories, ListedFile, ProcessEnd, ProcessEvent, ProcessId,
     Relay, Report, RunId, RunSpec, RunStatus, StartReason, Unavailable, VariantEvent, VariantId,
-    VariantSpec, WorkerId,
+    VariantSpec, WorkerId, text,
 };
 
 use self::collection::Collection;
@@ -40,7 +40,7 @@ use crate::state::events::Events;
 use crate::state::job::Execution;
 use crate::state::lifecycle::Phase;
 use crate::state::pacer::Pacer;
-use crate::state::processes::{Process, Termination};
+use crate::state::processes::{Process, State, Termination};
 use crate::state::reuse::CHECK;
 
 pub struct Variant {
@@ -78,6 +78,24 @@ impl Variant {
         let lacks_devices =
             (lifecycle.is_active() || !self.is_placed()) && demand.largest_unmet().is_some();
         lacks_devices.then(|| demand.starved_since().unwrap_or(Duration::MAX))
+    }
+
+    /// The test that a process runs, or else what it does.
+    pub fn activity_of(&self, worker: WorkerId, id: ProcessId) -> Option<String> {
+        let Components { processes, catalog, .. } = &self.state;
+        let process = processes.get(processes.owner_of(worker, id)?.0)?;
+        Some(match &process.state {
+            State::Claimed => return None,
+            State::Starting | State::Listing => "starting".to_owned(),
+            State::Idle | State::AwaitingRecall => "idle".to_owned(),
+            State::Importing { purpose, .. } => {
+                format!("importing {}", catalog[purpose.file()].listed().path)
+            }
+            State::Running(running) => {
+                text::first_line(catalog.test_name(running.job.file, *running.tests.front()?))
+                    .into()
+            }
+        })
     }
 
     pub fn add_progress(&self, status: &mut RunStatus) {
@@ -277,6 +295,9 @@ impl Variant {
             }
             ProcessEvent::Notice(text) => events.notice(cx, text),
             ProcessEvent::Output(text) => events.emit(cx, VariantEvent::Output(text)),
+            ProcessEvent::Debugger(shell) => {
+                events.emit(cx, VariantEvent::Debugger { process: id, shell })
+            }
             ProcessEvent::Artifacts(files) => {
                 events.emit(cx, VariantEvent::Artifacts(worker, files))
             }

@@ -1,7 +1,7 @@
 //! Counts what comes back from processes: attempts, crashes, losses and session summaries. Every
 //! attempt is judged here.
 
-use chipherd_model::{Attempt, ProcessId, Report, SessionSummary, VariantEvent};
+use chipherd_model::{Attempt, KnownFailure, ProcessId, Report, SessionSummary, VariantEvent};
 
 use crate::plan::Action;
 use crate::plan::out_of_memory::{EXCLUSIVE_TRY_NOTICE, is_shared, plan_exclusive_try};
@@ -50,6 +50,10 @@ impl Judge<'_> {
             return [Some(health), Some(publish), Some(notice), Some(retry), None];
         }
         let is_excused = is_bad && self.workers.is_quarantined(grant);
+        if is_bad && !is_excused && !matches!(job.kind, JobKind::Probe(_)) {
+            let name = self.catalog.test_name(job.file, case);
+            KnownFailure::cover(&self.config.spec().known_failures, name, &mut report);
+        }
         let had_given_up = self.results.has_given_up_retries();
         let tries = is_active.then(|| self.config.tries());
         let verdict = self.results.judge(execution, &report, tries, is_excused);

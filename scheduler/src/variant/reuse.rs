@@ -76,8 +76,8 @@ fn answered(state: &mut Components, worker: WorkerId, check: ReuseCheck) -> Vec<
 
 /// Takes pytest's options from a record, unless a process has reported them.
 pub fn begin_without_pytest(state: &mut Components, options: chipherd_model::PytestOptions) {
-    if let Some(options) = state.config.set_options(options) {
-        state.lifecycle.set_awaits_confirmation(options.junit_path.is_some());
+    if state.config.set_options(options).is_some() {
+        state.lifecycle.set_awaits_confirmation(state.config.needs_confirmation());
         state.lifecycle.files_listed();
     }
 }

@@ -35,8 +35,8 @@ impl Startup<'_> {
         self.workers.start_succeeded(process.need, &process.grant);
         // The first process to be ready tells the run how pytest is configured.
         if let Some(options) = self.config.set_options(ready.options) {
-            self.lifecycle.set_awaits_confirmation(options.junit_path.is_some());
             actions.push(Action::Emit(VariantEvent::Configured(Box::new(options.clone()))));
+            self.lifecycle.set_awaits_confirmation(self.config.needs_confirmation());
         }
         // For a gang, this was done for each rank when it became ready.
         if !process.need.is_gang() {

@@ -4,7 +4,7 @@
 //! get a lease. Until then, and whenever it has no process that has started, it asks
 //! [`Availability`](crate::availability::Availability) and does not search the fleet itself.
 
-use chipherd_model::{Need, ProcessId, VariantEvent};
+use chipherd_model::{Need, ProcessId, VariantEvent, text};
 
 use super::Variant;
 use crate::availability::Standing;
@@ -16,6 +16,8 @@ use crate::state::Components;
 use crate::state::demand::Unmet;
 use crate::state::lifecycle::Phase;
 use crate::state::services::Role;
+
+const MAX_HOLDERS_NAMED: usize = 3;
 
 /// What a look at a waiting variant has found, in order of urgency.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -141,10 +143,39 @@ impl Variant {
     pub(super) fn track_wait_for_devices(&mut self, cx: &mut Context) {
         let awaited = preemption::awaited_need(&self.state);
         self.state.demand.set_starved(cx.now, awaited.is_some());
-        if let Some(need) = awaited {
-            let others = cx.availability.other_runs_with_leases(&cx.fleet, self.state.config.run());
-            self.apply(cx, preemption::plan_wait_notice(&self.state, cx.now, need, others));
+        let is_noticeable = preemption::is_wait_noticeable(&self.state, cx.now);
+        let Some(need) = awaited.filter(|_| is_noticeable) else { return };
+        let what = format!("waiting for {need}");
+        if !self.events.has_given(&what)
+            && let Some(why) = self.describe_holders(cx, need)
+        {
+            self.events.notice_with_reason(cx, what, &why);
         }
+    }
+
+    /// What it waits for, and behind whom. Completes "it waits for ...".
+    pub fn describe_wait(&self, cx: &mut Context) -> Option<String> {
+        let Some(need) = preemption::awaited_need(&self.state) else {
+            return (!self.is_placed()).then(|| gather::wanted_workers(&self.state.config));
+        };
+        let why = self.describe_holders(cx, need).map(|why| format!("; {why}"));
+        Some(format!("{need}{}", why.unwrap_or_default()))
+    }
+
+    /// `None` if no other run is in the way.
+    fn describe_holders(&self, cx: &mut Context, need: Need) -> Option<String> {
+        let (config, submitters) = (&self.state.config, &cx.submitters);
+        let holders = cx.availability.holders(&cx.fleet, config.filter_of_kind(), need);
+        let count = holders.len() - usize::from(holders.contains(&config.run()));
+        let others = holders.iter().filter(|run| **run != config.run());
+        let named = others.take(MAX_HOLDERS_NAMED).map(|run| match submitters.get(run) {
+            Some(submitter) => format!("{run} from {submitter}"),
+            None => run.to_string(),
+        });
+        let names =
+            text::join(named.chain((count > MAX_HOLDERS_NAMED).then(|| "...".into())), ", ");
+        let runs = text::count(count, "other run");
+        (count > 0).then(|| format!("the devices are in use by {runs}: {names}"))
     }
 
     fn is_busy(&self, cx: &mut Context, need: Need) -> bool {

@@ -67,6 +67,7 @@ pub fn file_index(key: &str) -> usize {
 
 fn report(outcome: Outcome, duration: Duration) -> Report {
     Report {
+        known_failure: None,
         outcome,
         duration,
         detail: None,

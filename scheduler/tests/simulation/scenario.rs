@@ -444,6 +444,8 @@ impl Scenario {
             suite.options.maxfail = pick(rng, 0, 0.2, &[1, 3]);
             suite.spec.run_timeout = rng.random_bool(0.05).then(|| millis(rng, 9000));
             suite.spec.variants[0].policy = Policy {
+                repeat: 0,
+                is_trial: false,
                 retries: pick(rng, 0, 0.5, &[1, 2]),
                 fail_on_flaky: rng.random(),
                 escalate_skips: rng.random(),

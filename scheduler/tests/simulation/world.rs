@@ -184,9 +184,10 @@ impl World {
         whole.apply(&event);
         for variant in 0..whole.variants.len() {
             let what = match &event.what {
-                RunEvent::Started { variants } => {
-                    RunEvent::Started { variants: vec![variants[variant].clone()] }
-                }
+                RunEvent::Started { heading, variants } => RunEvent::Started {
+                    heading: heading.clone(),
+                    variants: vec![variants[variant].clone()],
+                },
                 RunEvent::Variant(own, _) if own.0 as usize != variant => continue,
                 RunEvent::Variant(_, what) => RunEvent::Variant(VariantId(0), what.clone()),
                 what => what.clone(),

@@ -35,6 +35,7 @@ from .reporting.metadata import TestMetadata
 from .reporting.session_summary import SessionSummary
 from .reuse.refusal import reason_not_to_reuse
 from .running.checkpoint import Checkpoint
+from .running.debugger import Debugger
 from .running.exit_status import ExitStatusCheck
 from .running.handshake import Restart, ask_for_serial
 from .running.memory import MemoryLimit
@@ -126,6 +127,9 @@ class TestProcess(PytestProcess):
         register(self._summary, "chipherd-session-summary")
         register(self._summary.fixtures(), "chipherd-suite-properties")
         register(MaskedLastFailures(), "chipherd-masked-failures")
+        self._debugger = Debugger(config, launch.folder, self._terminal)
+        if launch.has_debugger and config.pluginmanager.has_plugin("debugging"):
+            register(self._debugger, "chipherd-debugger")
         if has_timeout_plugin(config):
             register(TimeoutBackstop(channel), "chipherd-timeout-backstop")
         if self._options.is_stepwise:
@@ -185,6 +189,7 @@ class TestProcess(PytestProcess):
             self._exit_status,
             rank=self._rank,
             feed=self._feed,
+            debugger=self._debugger,
         )
         config.pluginmanager.register(self._runner, "chipherd-runner")
         self._coverage.copy_parts(config)
@@ -217,7 +222,8 @@ class TestProcess(PytestProcess):
         heap.shorten_cleanup(self._collection.files.tests_collected())
         if self._plugin_files:
             self._plugin_files.after_last_test()
-        self._pruning.has_run_all = self._runner.tests_run >= len(session.items)
+        all_runs = len(session.items) * self._collection.rounds
+        self._pruning.has_run_all = self._runner.tests_run >= all_runs
         # `UnreportedFailures` has told the run of every failure so far.
         self._exit_status.after_last_test(session, reported_failures=session.testsfailed)
         return True

@@ -64,6 +64,8 @@ pub struct Launch {
     /// Whether the worker serves the compilation cache in the lease's folder.
     pub reads_compile_cache: bool,
     pub writes_compile_cache: bool,
+    /// Whether the lease's folder has the socket `debugger`.
+    pub has_debugger: bool,
     pub may_reuse: bool,
     /// Whether to observe what each file uses, and write that to the lease folder's `inputs`.
     pub records_inputs: bool,
@@ -393,6 +395,7 @@ impl From<Report> for model::Report {
             has_time_limit: false,
             is_out_of_memory: false,
             had_cache_hit: false,
+            known_failure: None,
         }
     }
 }

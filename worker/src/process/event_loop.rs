@@ -12,6 +12,7 @@ use tokio::time::{Instant, MissedTickBehavior, timeout, timeout_at};
 
 use super::context::Context;
 use super::coverage;
+use super::debugger::DebuggerSocket;
 use super::driver::ProcessDriver;
 use super::event_file::EventFile;
 use super::forking::ConflictWatch;
@@ -43,6 +44,7 @@ pub struct EventLoop<'a> {
     pub listener: UnixListener,
     /// The other end of the driver's `to_plugin`, until the plugin has connected.
     pub for_plugin: Option<mpsc::UnboundedReceiver<String>>,
+    pub debugger: DebuggerSocket,
     pub events: EventFile,
     /// The process's standard output and error, until they end.
     pub output: &'a mut Option<ChildStderr>,
@@ -92,6 +94,7 @@ impl EventLoop<'_> {
         let mut poll = tokio::time::interval(POLL_INTERVAL);
         poll.set_missed_tick_behavior(MissedTickBehavior::Delay);
         let (mut wakeups, mut chunk) = ([0; 256], vec![0; CHUNK_BYTES]);
+        let (dialer, mask) = (&self.context.coordinator.dialer, &self.driver.environment.mask);
         loop {
             tokio::select! {
                 report = self.driver.child.wait() => return report.exit,
@@ -104,6 +107,10 @@ impl EventLoop<'_> {
                     self.for_plugin.take().map(|lines| tokio::spawn(write_lines(lines, writer)));
                     self.supervisor.on_connected();
                     self.keep_bytecode();
+                }
+                Some(shell) = self.debugger.accept(dialer, mask) => {
+                    self.read_events().await;
+                    self.supervisor.on_debugger(shell, self.debugger.stops_clock, &mut self.driver);
                 }
                 count = read_from(&mut socket, &mut wakeups) => {
                     if count == 0 {

@@ -151,6 +151,7 @@ impl<'a> LaunchPlan<'a> {
             visibility_variables: visibility.collect(),
             reads_compile_cache: Access::reads(start),
             writes_compile_cache: Access::writes(start),
+            has_debugger: spec.has_debugger,
             may_reuse: environment.reuse.is_some(),
             records_inputs: self.records_inputs(),
             markers: markers.collect(),

@@ -4,6 +4,7 @@
 
 mod context;
 mod coverage;
+mod debugger;
 mod driver;
 mod event_file;
 mod event_loop;
@@ -15,6 +16,7 @@ mod node_setups;
 mod outbox;
 mod rendezvous;
 mod share;
+mod shell_relay;
 mod tickets;
 mod torchrun;
 mod whole_output;
@@ -34,6 +36,7 @@ use tokio::sync::{SemaphorePermit, mpsc};
 
 pub use self::context::Context;
 use self::coverage::CoverageError;
+use self::debugger::DebuggerSocket;
 use self::driver::ProcessDriver;
 use self::event_file::EventFile;
 use self::event_loop::EventLoop;
@@ -324,6 +327,7 @@ impl<'a> TestProcess<'a> {
         let Self { context, fork_servers, start, outbox, commands, .. } = self;
         let (host, process) = (&context.host, outbox.process);
         let listener = UnixListener::bind(folder.file("socket"))?;
+        let debugger = DebuggerSocket::listen(&start.pytest, folder)?;
         let events = EventFile::create(&folder.file("events"))?;
         let tickets = Tickets::create(&folder.file("tickets"))?;
         let plan = LaunchPlan { host, process, start, environment, rendezvous };
@@ -365,6 +369,7 @@ impl<'a> TestProcess<'a> {
             driver,
             commands,
             listener,
+            debugger,
             for_plugin: Some(for_plugin),
             events,
             output: &mut output,

@@ -110,9 +110,15 @@ fn rewrite_texts(event: &mut ProcessEvent, change: impl Fn(&str) -> Option<Strin
             report.detail.as_deref_mut().into_iter().for_each(detail)
         }
         ProcessEvent::Ready(ready) => {
-            let PytestOptions { repeat_args, junit_prefix, junit_suite_name, .. } =
-                &mut ready.options;
-            repeat_args.iter_mut().chain(junit_prefix).chain([junit_suite_name]).for_each(plain)
+            let PytestOptions {
+                repeat_args, selecting_args, junit_prefix, junit_suite_name, ..
+            } = &mut ready.options;
+            repeat_args
+                .iter_mut()
+                .chain(selecting_args)
+                .chain(junit_prefix)
+                .chain([junit_suite_name])
+                .for_each(plain)
         }
         ProcessEvent::Files { files, .. } => {
             files.iter_mut().flat_map(|file| [&mut file.path, &mut file.node_id]).for_each(shared)
@@ -160,6 +166,7 @@ fn rewrite_texts(event: &mut ProcessEvent, change: impl Fn(&str) -> Option<Strin
         | ProcessEvent::ShardDone
         | ProcessEvent::SuiteStatus(_)
         | ProcessEvent::Artifacts(_)
+        | ProcessEvent::Debugger(_)
         | ProcessEvent::Image(_) => {}
     }
 }

@@ -79,6 +79,8 @@ fn options(spec: &PytestSpec) -> String {
         plugin: _,
         run_has_secrets: _,
         hold: _,
+        has_debugger: _,
+        debugger_stops_clock: _,
     } = spec;
     let ignored = reuse.as_ref().map(|reuse| &reuse.ignored);
     let container = container.as_ref().map(|own| (&own.volumes, own.shm_bytes, &own.args));

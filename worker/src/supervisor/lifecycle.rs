@@ -108,6 +108,10 @@ impl Lifecycle {
         self.watchdog.set_backstop(limit, now);
     }
 
+    pub fn stop_clock(&mut self) {
+        self.watchdog.stop_clock();
+    }
+
     pub fn limit_teardown_of_failed_rank(&mut self, now: Instant) {
         self.watchdog.limit_teardown_of_failed_rank(now);
     }

@@ -166,6 +166,14 @@ impl Supervisor {
         self.lifecycle.on_disconnected();
     }
 
+    /// The process has stopped in the debugger, and the user is to open this shell.
+    pub fn on_debugger(&mut self, shell: u64, stops_clock: bool, driver: &mut dyn Driver) {
+        if stops_clock {
+            self.lifecycle.stop_clock();
+        }
+        driver.queue(Action::Send(ProcessEvent::Debugger(shell)));
+    }
+
     pub fn on_tick(&mut self, driver: &mut dyn Driver) {
         self.lifecycle.enforce_deadlines(driver);
     }

@@ -57,6 +57,8 @@ pub struct Watchdog {
     /// Whether that timer has run in this stage. It is cancelled before the test is reported.
     has_had_backstop: bool,
     rank_failed_at: Option<Instant>,
+    /// Whether the user has been in the debugger in this stage, which then has no limit.
+    is_clock_stopped: bool,
 }
 
 impl Watchdog {
@@ -68,6 +70,7 @@ impl Watchdog {
             backstop: None,
             has_had_backstop: false,
             rank_failed_at: None,
+            is_clock_stopped: false,
         }
     }
 
@@ -81,7 +84,11 @@ impl Watchdog {
 
     pub fn enter(&mut self, stage: Stage, now: Instant) {
         (self.stage, self.since, self.backstop) = (stage, now, None);
-        (self.has_had_backstop, self.rank_failed_at) = (false, None);
+        (self.has_had_backstop, self.rank_failed_at, self.is_clock_stopped) = (false, None, false);
+    }
+
+    pub fn stop_clock(&mut self) {
+        self.is_clock_stopped = true;
     }
 
     pub fn limit_teardown_of_failed_rank(&mut self, now: Instant) {
@@ -101,6 +108,9 @@ impl Watchdog {
     }
 
     pub fn overdue(&self, now: Instant) -> Option<Timeout> {
+        if self.is_clock_stopped {
+            return None;
+        }
         if let Some((since, limit)) = self.backstop
             && now.saturating_duration_since(since) >= limit
         {
@@ -172,6 +182,18 @@ mod tests {
         assert!(watchdog.has_test_limit());
         watchdog.enter(Running(None), now);
         assert!(!watchdog.has_test_limit());
+    }
+
+    #[test]
+    fn the_debugger_lifts_the_limits_of_one_test() {
+        let (now, timeout) = (Instant::now(), Some(Duration::from_secs(1)));
+        let mut watchdog = Watchdog::new(Limits { timeout, ..Limits::default() }, now);
+        watchdog.enter(Running(None), now);
+        watchdog.set_backstop(timeout, now);
+        watchdog.stop_clock();
+        assert_eq!(watchdog.overdue(now + GRACE), None);
+        watchdog.enter(Running(None), now);
+        assert!(watchdog.overdue(now + GRACE).is_some());
     }
 
     #[test]

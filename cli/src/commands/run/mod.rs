@@ -1,6 +1,9 @@
 //! `chipherd run`, `rerun` and `replay`: submits a plan, follows the run, and writes its reports.
+//! `bisect` and `follow` each do a part of that.
 
+mod bisect;
 mod events;
+mod follow;
 mod interrupt;
 mod launched;
 mod own_daemons;
@@ -14,12 +17,18 @@ use chipherd_coordinator::Coordinator;
 use chipherd_model::{Stop, StopCause, Verdict, text};
 use chipherd_plan::gate::RunEvidence;
 use chipherd_plan::spec::{self, SharedDiskProbe};
-use chipherd_plan::{CommandLine, Plan, cluster, dry_run, reports, save_last_flags, secrets};
-use chipherd_report::{RunKind, printable};
+use chipherd_plan::{
+    CommandLine, Plan, baseline, cluster, dry_run, reports, rerun, save_last_flags, secrets,
+};
+use chipherd_proto::Dialer;
+use chipherd_report::baseline::Baseline;
+use chipherd_report::{RunKind, printable, repro};
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::JoinHandle;
 
-use self::events::EventLoop;
+pub use self::bisect::bisect;
+use self::events::{EventLoop, OwnRun};
+pub use self::follow::follow;
 use self::interrupt::Interrupt;
 use self::launched::Launched;
 use self::own_daemons::ShellSocket;
@@ -55,6 +64,7 @@ pub async fn execute<Error: std::error::Error>(
 }
 
 async fn execute_plan(plan: &Plan) -> Result<Verdict, Failure> {
+    rerun::announce(plan);
     if plan.options().choice.dry_run {
         plan.check_hosts().map_err(Failure::usage)?;
         print(&printable(&dry_run(plan)))?;
@@ -62,13 +72,17 @@ async fn execute_plan(plan: &Plan) -> Result<Verdict, Failure> {
         reuse.iter().try_for_each(|line| print(&printable(line)))?;
         return Ok(Verdict::Passed);
     }
+    // The baseline may be the report that this run replaces.
+    let baseline = plan.options().triage.baseline.as_deref().and_then(baseline::from_file);
     // This comes first, so that nothing shows an earlier run if this one fails or is killed.
     reports::discard_previous(plan, None);
-    run(plan).await.inspect_err(|failure| reports::discard_previous(plan, Some(failure.verdict())))
+    run(plan, baseline)
+        .await
+        .inspect_err(|failure| reports::discard_previous(plan, Some(failure.verdict())))
 }
 
 /// An error means that the run never began. Whatever goes wrong later is in its reports.
-async fn run(plan: &Plan) -> Result<Verdict, Failure> {
+async fn run(plan: &Plan, baseline: Option<Baseline>) -> Result<Verdict, Failure> {
     // Check everything that can be checked before anything is started.
     plan.check_hosts().map_err(Failure::usage)?;
     let (options, hosts) = (plan.options(), &plan.options().hosts);
@@ -78,6 +92,7 @@ async fn run(plan: &Plan) -> Result<Verdict, Failure> {
     let mut reporters = reporters::open(plan, state_dir, socket.as_ref())?;
     let dial = |address| access::dialer(&options.auth, &options.tls_client, address);
     let pool = hosts.coordinator.as_ref().map(dial).transpose()?;
+    let baseline = baseline.or(baseline::from_pool(plan, pool.as_ref()).await);
     let serve = |address| access::server(&options.auth, &options.server, address);
     let listen = hosts.listen.as_ref().filter(|_| options.cluster.launch.is_none());
     let access = listen.map(serve).transpose()?;
@@ -109,7 +124,12 @@ async fn run(plan: &Plan) -> Result<Verdict, Failure> {
         signal = signals.next() => return Err(Failure::interrupted(format!("interrupted by {signal}"))),
     };
     let (run, control, sent) = (submission.run(), submission.control(), submission.sent_files());
-    reporters.begin(run, subject);
+    // Once the tree is sent the user may edit on, unless a worker runs in their own folder.
+    let tests_see_edits = tree.is_none() || options.prefers_shared_disk();
+    if hosts.detach {
+        return detach(plan, submission, evidence, tree.is_none(), &dialer).await;
+    }
+    reporters.begin(run, subject, baseline);
     if plan.kind == RunKind::Full
         && let Err(error) = save_last_flags(plan, state_dir, run)
     {
@@ -125,19 +145,14 @@ async fn run(plan: &Plan) -> Result<Verdict, Failure> {
     let (sender, batches) = mpsc::channel(1);
     let mut interrupt = Interrupt::watch(signals, control.clone(), sender.clone());
     tokio::spawn(events::relay(submission, variables, secrets.clone(), sender));
-    // Once the tree is sent the user may edit on, unless a worker runs in their own folder.
-    let tests_see_edits = tree.is_none() || options.prefers_shared_disk();
     evidence.iter_mut().filter(|_| !tests_see_edits).for_each(RunEvidence::look_for_edits);
     let mut artifacts = Artifacts::new(secrets.clone());
-    let event_loop = EventLoop {
-        plan,
-        reporters: &mut reporters,
-        artifacts: &mut artifacts,
-        launched: launched.as_mut(),
-        control: &control,
-        secrets: &secrets,
-    };
-    event_loop.run(batches).await;
+    let launching = launched.as_mut();
+    let own =
+        OwnRun { plan, launched: launching, control: &control, dialer: &dialer, secrets: &secrets };
+    EventLoop { reporters: &mut reporters, artifacts: &mut artifacts, own: Some(own) }
+        .run(batches)
+        .await;
     let removal = launched.map(|launched| tokio::spawn(launched.end()));
     evidence.iter_mut().filter(|_| tests_see_edits).for_each(RunEvidence::look_for_edits);
     evidence.iter_mut().for_each(|evidence| evidence.tests_ended(reporters.state().verdict()));
@@ -170,6 +185,25 @@ async fn run(plan: &Plan) -> Result<Verdict, Failure> {
         () = interrupt.time_to_exit() => {}
     }
     Ok(verdict)
+}
+
+/// Leaves a submitted run to the pool. Standard output gets nothing but its ID.
+async fn detach(
+    plan: &Plan,
+    mut submission: Submission,
+    evidence: Option<RunEvidence<'_>>,
+    tests_see_edits: bool,
+    pool: &Dialer,
+) -> Result<Verdict, Failure> {
+    let run = submission.run();
+    submission.connect().await.map_err(Failure::broken)?;
+    if let Some(evidence) = evidence {
+        evidence.leave(run, tests_see_edits, pool).await;
+    }
+    let command = reporters::command_on_pool(plan, &["follow", &run.to_string()]);
+    let command = repro::shell_line(&command);
+    tracing::info!("submitted. For its output, reports and exit code:\n  {}", printable(&command));
+    print(&run.to_string()).map(|()| Verdict::Passed)
 }
 
 /// The last steps of a run, each of which may take long. The summary gets a thread of its own, so

@@ -17,15 +17,11 @@ pub fn open(
     socket: Option<&ShellSocket>,
 ) -> Result<Reporters, Failure> {
     let options = &plan.options().reports;
-    let mut seen = HashSet::new();
-    let mut files = options.paths().map(|(_, path)| path).filter(|path| !path.starts_with("/dev"));
-    if let Some(path) = files.find(|path| !seen.insert(*path)) {
-        return Err(Failure::usage(format!("two outputs would go to {}", path.display())));
-    }
-
+    check_distinct(options.paths().map(|(_, path)| path))?;
     let commands = Commands { repeat: repro_command(plan), shell: shell_command(plan, socket) };
     let setup = ReportSetup {
         state_dir,
+        saved_in: plan.earlier_run.as_deref().unwrap_or(state_dir),
         kind: plan.kind,
         junit_max_bytes: options.junit.junit_max_size,
         may_split_junit: options.junit.junit_split,
@@ -42,13 +38,29 @@ pub fn open(
     Ok(reporters)
 }
 
+pub fn check_distinct<'a>(paths: impl Iterator<Item = &'a Path>) -> Result<(), Failure> {
+    let mut seen = HashSet::new();
+    match paths.filter(|path| !path.starts_with("/dev")).find(|path| !seen.insert(*path)) {
+        Some(path) => Err(Failure::usage(format!("two outputs would go to {}", path.display()))),
+        None => Ok(()),
+    }
+}
+
 /// The command that opens a shell on a lease that the run holds, less the hold's number.
 fn shell_command(plan: &Plan, socket: Option<&ShellSocket>) -> Vec<String> {
+    let mut words = command_on_pool(plan, &["shell"]);
+    words.extend(
+        socket.iter().flat_map(|own| ["--socket".into(), own.path().display().to_string()]),
+    );
+    words
+}
+
+/// A command of chipherd's, with the flags that reach the plan's pool if it has one.
+pub fn command_on_pool(plan: &Plan, command: &[&str]) -> Vec<String> {
     let options = plan.options();
-    let mut words = vec![program(), "shell".into()];
-    if let Some(socket) = socket {
-        words.extend(["--socket".into(), socket.path().display().to_string()]);
-    } else if let Some(address) = &options.hosts.coordinator {
+    let mut words =
+        Vec::from_iter([program()].into_iter().chain(command.iter().map(|word| word.to_string())));
+    if let Some(address) = &options.hosts.coordinator {
         words.extend(["--coordinator".into(), address.to_string()]);
         words.extend(access::as_flags(&options.auth, &options.tls_client));
     }

@@ -8,6 +8,10 @@ use super::truncation::Truncation;
 use crate::junit::case::{Case, CaseResult, Element, append};
 use crate::node_id;
 use crate::record::{Record, RecordedAttempt};
+use crate::repetitions::{FoldedTests, Rate};
+
+/// How many of a repeated test's other failures its case has.
+const MAX_OTHER_RUNS: usize = 10;
 
 /// The element for an outcome, or `None` for a pass. A missing outcome is an error.
 pub fn element(outcome: Option<Outcome>) -> Option<Element> {
@@ -23,6 +27,7 @@ pub struct Cases<'a> {
     pub id: VariantId,
     pub variant: &'a VariantState,
     pub record: &'a Record,
+    pub folded: &'a FoldedTests,
     pub prefix: String,
     pub truncation: Truncation,
 }
@@ -61,6 +66,9 @@ impl Cases<'_> {
         let mut result = self.result(last, detail, last.outcome.is_bad() || !earlier.is_empty());
         (case.stdout, case.stderr) =
             (std::mem::take(&mut result.stdout), std::mem::take(&mut result.stderr));
+        if let Some(Rate { runs, failures }) = self.folded.rate(self.variant, id) {
+            append(&mut result.text, &format!("[failed {failures} of {runs} runs]"));
+        }
         let kind = match last.outcome {
             Outcome::Skipped => Some("pytest.skip".into()),
             Outcome::XFailed => Some("pytest.xfail".into()),
@@ -70,7 +78,10 @@ impl Cases<'_> {
             Some(element) => case.results.push(CaseResult { element, kind, ..result }),
             None => append(&mut case.stdout, &result.text),
         }
-        for attempt in earlier.iter().filter(|attempt| attempt.outcome.is_bad()) {
+        let has_failed = |attempt: &&RecordedAttempt| attempt.outcome.is_bad();
+        let others = self.folded.other_runs(id).iter();
+        let others = others.flat_map(|run| self.record.attempts(self.id, *run)).filter(has_failed);
+        for attempt in earlier.iter().filter(has_failed).chain(others.take(MAX_OTHER_RUNS)) {
             let (element, kind) = match (last.outcome.is_bad(), attempt.outcome) {
                 (false, Outcome::Failed) => (Element::FlakyFailure, "failure"),
                 (false, _) => (Element::FlakyError, "error"),

@@ -18,6 +18,7 @@ use self::truncation::Truncation;
 use super::case::{Counts, seconds, write_properties};
 use super::xml::Xml;
 use crate::record::Record;
+use crate::repetitions::FoldedTests;
 use crate::versions;
 
 /// The names of the suite properties that chipherd reads back.
@@ -31,6 +32,8 @@ pub type Entry = (VariantId, Option<CaseId>);
 pub struct Report<'a> {
     pub state: &'a RunState,
     pub record: &'a Record,
+    /// One for each variant of the run.
+    pub folded: &'a [FoldedTests],
     /// The variants to report. If there are several, each prefixes its tests' names with its own.
     pub variants: &'a BTreeSet<VariantId>,
     pub started: SystemTime,
@@ -51,8 +54,9 @@ impl Report<'_> {
             let is_reported = |case: &CaseId| {
                 variant.cases[case.index()].outcome.is_some() || !variant.options.collect_only
             };
-            let cases: Vec<_> = variant
-                .cases_in_order()
+            let cases: Vec<_> = self.folded[id.0 as usize]
+                .cases
+                .clone()
                 .into_iter()
                 .filter(is_reported)
                 .map(|case| (id, Some(case)))
@@ -136,7 +140,8 @@ impl Report<'_> {
             write_properties(&mut xml, 2, &properties(variant))?;
             let prefix =
                 text::join(variant.options.junit_prefix.as_deref().into_iter().chain(own), ".");
-            let cases = Cases { id, variant, record: self.record, prefix, truncation };
+            let (record, folded) = (self.record, &self.folded[id.0 as usize]);
+            let cases = Cases { id, variant, record, folded, prefix, truncation };
             for (_, case) in entries {
                 case.iter().try_for_each(|case| cases.get(*case)?.write(&mut xml))?;
                 *written += 1;

@@ -8,6 +8,7 @@ use std::path::{Component, Path, PathBuf};
 use chipherd_model::{Detail, text};
 
 use self::summary::append_summary;
+use crate::baseline::Comparison;
 use crate::printable::printable;
 use crate::reporter::{Epilogue, ReportedRun, Reporter};
 use crate::saved::{Abridged, Run, Test, Variant};
@@ -46,7 +47,12 @@ impl Group<'_> {
     }
 }
 
-/// Groups tests by cause. The largest group comes first, and tests that never ran come last.
+fn is_known(test: &Test) -> bool {
+    test.baseline == Some(Comparison::Known)
+}
+
+/// Groups tests by cause. Those with a new failure come first and then the largest, and tests that
+/// never ran come last.
 fn groups<'a>(
     run: &'a Run<Abridged>,
     is_wanted: impl Fn(&Test) -> bool,
@@ -62,8 +68,9 @@ fn groups<'a>(
     }
     let mut groups: Vec<_> =
         groups.into_iter().map(|(cause, tests)| (cause, Group(tests))).collect();
+    groups.iter_mut().for_each(|(_, Group(tests))| tests.sort_by_key(|(_, test)| is_known(test)));
     groups.sort_by_key(|(_, Group(tests))| {
-        (tests[0].1.was_not_run(), std::cmp::Reverse(tests.len()))
+        (tests[0].1.was_not_run(), is_known(tests[0].1), std::cmp::Reverse(tests.len()))
     });
     groups
 }
@@ -93,7 +100,8 @@ fn annotation(level: &str, group: &Group) -> String {
     let (detail, more) = (group.detail().cloned().unwrap_or_default(), group.0.len() - 1);
     let title = group.names().next().unwrap_or_default()
         + &if more > 0 { format!(" and {more} more") } else { String::new() }
-        + if level == "warning" { " (flaky)" } else { "" };
+        + if level == "warning" { " (flaky)" } else { "" }
+        + if is_known(group.0[0].1) { " (known)" } else { "" };
     let file = detail
         .location
         .as_ref()

@@ -7,8 +7,9 @@ use std::time::Duration;
 use chipherd_model::text;
 
 use super::{Group, groups};
+use crate::baseline::Comparison;
 use crate::printable::printable;
-use crate::saved::{Abridged, Run, Test, Variant};
+use crate::saved::{Abridged, Run, Variant};
 use crate::time_format::time;
 
 /// GitHub drops a larger summary altogether.
@@ -71,9 +72,14 @@ fn blocks(run: &Run<Abridged>) -> Vec<String> {
             escape(&format!("{} device {} {}", device.worker, device.device, device.why))
         ));
     }
-    for (word, groups) in
-        [("failed", groups(run, Test::has_failed)), ("flaky", groups(run, |test| test.flaky))]
-    {
+    blocks.extend(run.notes.iter().map(|note| format!("<p>Note: {}</p>", escape(note))));
+    let failed = |comparison| groups(run, |test| test.has_failed() && test.baseline == comparison);
+    for (word, groups) in [
+        ("failed", failed(None)),
+        ("failed (new)", failed(Some(Comparison::New))),
+        ("failed (known)", failed(Some(Comparison::Known))),
+        ("flaky", groups(run, |test| test.flaky)),
+    ] {
         blocks.extend(
             groups
                 .iter()
@@ -88,23 +94,33 @@ fn blocks(run: &Run<Abridged>) -> Vec<String> {
                 .map(|more| format!("<p>And {}.</p>", text::count(more + 1, "more cause"))),
         );
     }
+    for (_, group) in groups(run, |test| test.baseline == Some(Comparison::Fixed) && !test.flaky) {
+        let (count, names) = (group.0.len(), escape(&names(&group)));
+        blocks
+            .push(format!("<details><summary>{count} fixed</summary><pre>{names}</pre></details>"));
+    }
     blocks
 }
 
-fn details(word: &str, cause: &str, group: &Group, is_open: bool) -> String {
+fn names(group: &Group) -> String {
     let more =
         group.0.len().checked_sub(MAX_NAMES + 1).map(|more| format!("and {} more", more + 1));
-    let names = text::join(group.names().take(MAX_NAMES).chain(more), "\n");
+    text::join(group.names().take(MAX_NAMES).chain(more), "\n")
+}
+
+fn details(word: &str, cause: &str, group: &Group, is_open: bool) -> String {
+    let command = group.0[0].1.command.as_deref().map(|own| format!("<pre>{}</pre>", escape(own)));
     let text = group
         .detail()
         .map(|detail| text::clip(detail.text.trim_matches('\n'), MAX_TEXT_BYTES))
         .unwrap_or_default();
     let (open, count) = (if is_open { " open" } else { "" }, group.0.len());
     format!(
-        "<details{open}><summary>{count} {word}: <code>{}</code></summary><pre>{}</pre><pre>{}</pre></details>",
+        "<details{open}><summary>{count} {word}: <code>{}</code></summary><pre>{}</pre><pre>{}</pre>{}</details>",
         escape(cause),
-        escape(&names),
-        escape(&text)
+        escape(&names(group)),
+        escape(&text),
+        command.unwrap_or_default()
     )
 }
 

@@ -95,6 +95,7 @@ impl Replay {
             | VariantEvent::Activity(..)
             | VariantEvent::Artifacts(..)
             | VariantEvent::Released(_)
+            | VariantEvent::Debugger { .. }
             | VariantEvent::Output(_) => {}
         }
         Ok(())

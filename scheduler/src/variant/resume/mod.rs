@@ -41,6 +41,7 @@ pub fn to_record(event: &ProcessEvent, is_of_rank: bool) -> Option<ProcessEvent>
         ProcessEvent::Artifacts(_)
         | ProcessEvent::Fault(_)
         | ProcessEvent::Image(_)
+        | ProcessEvent::Debugger(_)
         | ProcessEvent::NodeData(_)
         | ProcessEvent::Notice(_)
         | ProcessEvent::Output(_)

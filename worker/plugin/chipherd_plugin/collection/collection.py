@@ -44,6 +44,8 @@ class Collection:
         # `--sw` deselects tests, and so hides their needs.
         self._any_file_may_need_more = launch.collect == "whole" or options.is_stepwise
         self._has_sent_tests = False
+        #: How many times each test is listed.
+        self.rounds = 1 if options.collect_only else launch.runs_of_each_test
 
     def send_files(self) -> None:
         files = (
@@ -98,7 +100,7 @@ class Collection:
         runnable, tests = [], []
         problems = [self._checked(problem, file) for problem in file.problems]
         seen: collections.Counter[str] = collections.Counter()
-        for item in file.items:
+        for item in file.items * self.rounds:
             test_id = bounded_id(item.nodeid).encode(errors="backslashreplace").decode()
             try:
                 need = self.needs.of(item, default_need)

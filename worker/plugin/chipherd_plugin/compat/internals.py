@@ -1,6 +1,7 @@
 """The only code that uses pytest's private objects. It is tested on each supported pytest."""
 
 import contextlib
+import copy
 import fcntl
 import functools
 import inspect
@@ -80,6 +81,25 @@ def placeholder_item(parent: pytest.Collector) -> pytest.Item:
     return pytest.Function.from_parent(parent, name="chipherd", callobj=lambda: None)
 
 
+def copy_to_run(item: pytest.Item) -> pytest.Item:
+    """A copy that shares nothing which a run changes, so that a test can be run many times."""
+    twin: Any = copy.copy(item)
+    for name in ("own_markers", "user_properties", "_report_sections"):
+        setattr(twin, name, list(getattr(item, name)))
+    twin.stash = twin._store = pytest.Stash()
+    twin.stash._storage.update(item.stash._storage)
+    if isinstance(item, pytest.DoctestItem):
+        twin.dtest = copy.copy(twin.dtest)
+        twin.dtest.globs = dict(twin.dtest.globs)
+    # A method would otherwise find what the last run has left in `self`.
+    if isinstance(item, pytest.Function) and item.cls and inspect.ismethod(item.obj):
+        vars(twin).pop("_instance", None)
+        twin._obj = None
+    if hasattr(twin, "_initrequest"):
+        twin._initrequest()
+    return cast(pytest.Item, twin)
+
+
 def tear_down_for(session: pytest.Session, nextitem: pytest.Item | None) -> None:
     cast(Any, session)._setupstate.teardown_exact(nextitem)
 
@@ -150,6 +170,14 @@ def capture_into(config: pytest.Config, folder: str) -> None:
         os.dup2(named, capture.tmpfile.fileno(), inheritable=False)
         os.close(named)
         capture.tmpfile.seek(0)
+
+
+def streams_under_capture(config: pytest.Config) -> dict[int, int]:
+    """For each standard stream that pytest captures, the copy from which it restores it."""
+    manager = config.pluginmanager.get_plugin("capturemanager")
+    captures = getattr(manager, "_global_capturing", None)
+    each = (getattr(captures, name, None) for name in ("in_", "out", "err"))
+    return {own.targetfd: own.targetfd_save for own in each if own and hasattr(own, "targetfd")}
 
 
 def block_cache_writes(config: pytest.Config, keys: set[str]) -> None:

@@ -13,10 +13,9 @@ from ..protocol.messages import Launch
 from . import xdist_options
 from .plugin_hooks import hook_package, is_wrapper
 
+DEBUGGING = {"usepdb": "--pdb", "trace": "--trace"}
 #: Options that cannot work in a process without a terminal, or that run no tests.
 REFUSED = {
-    "usepdb": "--pdb",
-    "trace": "--trace",
     "looponfail": "--looponfail",
     "setuponly": "--setup-only",
     "setupplan": "--setup-plan",
@@ -64,13 +63,20 @@ def take_over(config: pytest.Config, launch: Launch) -> RunOptions:
                 f"{flag} does not work under chipherd, whose test processes have no terminal and"
                 f" only run tests. Use `python -m pytest {flag}` for that."
             )
+    debugging = [flag for name, flag in DEBUGGING.items() if getattr(option, name, None)]
+    if debugging and not launch.has_debugger:
+        raise pytest.UsageError(
+            f"{debugging[0]} needs your terminal. It does not work with --detach or `bisect`, nor"
+            " on a pool whose coordinator is of an earlier release."
+        )
     options = RunOptions(
         maxfail=max(option.maxfail or 0, 0),
         junit_path=getattr(option, "xmlpath", None),
         collect_only=option.collectonly,
         dist="no" if launch.is_serial else getattr(option, "dist", "no"),
         is_stepwise=any(getattr(option, name, None) for name in NEED_ALL_TESTS if "step" in name),
-        max_processes=xdist_options.process_limit(option),
+        # As under pytest, no test goes on while the user is in the debugger.
+        max_processes=1 if debugging else xdist_options.process_limit(option),
         durations=getattr(option, "durations", None),
         caveats=list(xdist_options.caveats(option, launch.slots)),
     )
@@ -88,9 +94,9 @@ def take_over(config: pytest.Config, launch: Launch) -> RunOptions:
     return options
 
 
-def switch_off_stepwise(config: pytest.Config) -> None:
-    """For a controller: the test process stops the run, and keeps the record."""
-    for name in NEED_ALL_TESTS.keys() & vars(config.option).keys():
+def switch_off_in_controller(config: pytest.Config) -> None:
+    """The test processes stop for `--sw`, keep its record, and enter the debugger."""
+    for name in (NEED_ALL_TESTS | DEBUGGING).keys() & vars(config.option).keys():
         setattr(config.option, name, False)
 
 

@@ -17,6 +17,8 @@ class Terminal(io.TextIOBase):
     def __init__(self) -> None:
         #: Says, by a plugin's top-level package, whether its text is kept. `None` keeps nothing.
         self.keeps: Callable[[str], bool] | None = None
+        #: Gets all text, while the debugger shows a failure.
+        self.copy_to: Callable[[str], None] | None = None
         self._kept: list[str] = []
         self._live: Channel | None = None
 
@@ -24,7 +26,9 @@ class Terminal(io.TextIOBase):
         self.keeps, self._live = lambda _: True, channel
 
     def write(self, text: str) -> int:
-        if self.keeps and (writer := _plugin_on_stack(sys._getframe())) and self.keeps(writer):
+        if self.copy_to:
+            self.copy_to(text)
+        elif self.keeps and (writer := _plugin_on_stack(sys._getframe())) and self.keeps(writer):
             self._kept.append(text)
             if self._live and text.endswith("\n"):
                 send_output(self._live, self.take())

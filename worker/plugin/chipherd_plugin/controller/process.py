@@ -47,7 +47,7 @@ class ControllerProcess(PytestProcess):
     def take_over(self, config: pytest.Config) -> None:
         super().take_over(config)
         run_options = options.take_over(config, self._launch)
-        options.switch_off_stepwise(config)
+        options.switch_off_in_controller(config)
         xdist_api.act_as_controller(config, self._launch.slots, run_options.dist)
         self._nodes = Nodes(config, self._launch, self._channel, self._variables)
         # Plugins look for xdist's session under this name.

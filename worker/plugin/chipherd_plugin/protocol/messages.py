@@ -49,6 +49,8 @@ class PluginOptions(TypedDict):
     users_folder: str
     #: The names of the client's environment variables that were not sent.
     withheld_variables: list[str]
+    #: How many times each test is listed. 0 is once.
+    repeat: int
 
 
 class Marker(TypedDict):
@@ -112,6 +114,8 @@ class Launch:
     #: Whether the worker serves the compilation cache in the lease folder.
     reads_compile_cache: bool
     writes_compile_cache: bool
+    #: Whether the lease folder has the socket `debugger`, which leads to the user.
+    has_debugger: bool
     may_reuse: bool
     #: Whether to observe what each file uses, and write that to the lease folder's `inputs`.
     records_inputs: bool
@@ -120,6 +124,10 @@ class Launch:
     @property
     def users_folder(self) -> str:
         return self.options["users_folder"] or self.client_suite_folder
+
+    @property
+    def runs_of_each_test(self) -> int:
+        return max(self.options["repeat"], 1)
 
     @property
     def is_serial(self) -> bool:
@@ -429,6 +437,8 @@ class PytestOptions(TypedDict):
     repeat_args: list[str]
     #: Equal in runs that pick the same tests from a file, and empty if they pick all.
     selection: str
+    #: The arguments that deselect tests.
+    selecting_args: list[str]
     #: `--dist loadfile`.
     keeps_files_whole: bool
     #: `--durations`, where 0 is all.

@@ -60,6 +60,7 @@ def ready_event(
         "unexpanded_cache_dir": unexpanded_cache_dir,
         "repeat_args": list(_repeat_args(config)),
         "selection": launch.run_uid if launch.has_selection else _selection_checksum(config),
+        "selecting_args": list(_selecting_args(config)),
         "keeps_files_whole": options.dist == "loadfile",
         "durations": options.durations and min(max(options.durations, 0), _MAX_COUNT),
         "durations_min_micros": _durations_min_micros(config),
@@ -93,6 +94,15 @@ def _selection_checksum(config: pytest.Config) -> str:
     filters += [arg for arg in config.args if "::" in arg]
     filters += [name for name in ("lf", "stepwise", "splits") if getattr(option, name, None)]
     return checksum(repr(filters)) if any(filters) else ""
+
+
+def _selecting_args(config: pytest.Config) -> Iterator[str]:
+    option = config.option
+    given = [("-k", option.keyword), ("-m", option.markexpr)]
+    given += [("--deselect", prefix) for prefix in getattr(option, "deselect", None) or []]
+    yield from (word for flag, value in given if value for word in (flag, value))
+    flags = {"lf": "--lf", "stepwise": "--sw"}
+    yield from (flag for name, flag in flags.items() if getattr(option, name, None))
 
 
 def _durations_min_micros(config: pytest.Config) -> int:

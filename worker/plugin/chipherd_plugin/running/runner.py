@@ -8,6 +8,7 @@ import pytest
 
 from ..collection.collection import Collection
 from ..collection.import_effects import ImportEffects
+from ..compat import internals
 from ..frameworks.ranks import Rank, explain_skip, hides_peers_from_torch
 from ..protocol.channel import Channel
 from ..protocol.limits import clip
@@ -21,6 +22,7 @@ from ..protocol.messages import (
 from ..reporting.metadata import TestMetadata
 from ..reporting.outcome import attempt_report, error_report, is_subtest
 from .checkpoint import Checkpoint
+from .debugger import Debugger
 from .exit_status import ExitStatusCheck
 from .memory import MemoryLimit
 from .teardown import Teardown
@@ -42,8 +44,9 @@ class Runner:
         exit_status: ExitStatusCheck,
         rank: Rank | None,
         feed: "ControllerFeed | None",
+        debugger: Debugger,
     ) -> None:
-        self._feed, self._exit_status = feed, exit_status
+        self._feed, self._exit_status, self._debugger = feed, exit_status, debugger
         self._session, self._channel, self._collection = session, channel, collection
         self._metadata, self._checkpoint = metadata, checkpoint
         self._memory_limit, self._rank = memory_limit, rank
@@ -79,6 +82,7 @@ class Runner:
                 self._collection.send_files()
             elif command["command"] == "collect":
                 outcome = self._collect(command)
+                self._debugger.detach()
                 self._checkpoint.after_imports()
                 if self._feed:
                     self._feed.send_warnings()
@@ -124,12 +128,13 @@ class Runner:
         self._teardown.tear_down_for(items[0])
         if self._rank:
             self._rank.before_shard()
-        for item, nextitem in zip(items, [*items[1:], after_last], strict=True):
+        for index, (item, nextitem) in enumerate(zip(items, [*items[1:], after_last], strict=True)):
             if not self._channel.take_ticket():
                 # The previous test kept fixtures for this one, which has since been recalled.
                 self._teardown.tear_down_for(after_last)
                 break
-            self._send_result(self._run_test(item, nextitem, is_first=item is items[0]))
+            own = internals.copy_to_run(item) if self._collection.rounds > 1 else item
+            self._send_result(self._run_test(own, nextitem, is_first=index == 0))
         self._channel.send({"shard_done": None})
 
     def _run_test(self, item: pytest.Item, nextitem: pytest.Item, is_first: bool) -> Report:
@@ -139,6 +144,7 @@ class Runner:
         if (micros := timeout_micros(item)) is not None:
             channel.send({"timeout": micros}, urgent=False)
         self._session.config.hook.pytest_runtest_protocol(item=item, nextitem=nextitem)
+        self._debugger.detach()
         result = attempt_report(self._reports, (channel.clock() - start) // 1000)
         caught, self._error_before_skip = self._error_before_skip, None
         if result["outcome"] == "skipped":
