@@ -80,7 +80,9 @@ def test_each_variant_has_its_verdict_its_file_and_its_entry_in_the_json(project
             for field in {k} | (set() if k in ("cell", "versions") else fields(v))
         }
 
-    assert fields(saved) <= set(re.findall(r"`(\w+)`", (REPOSITORY / "docs/json.md").read_text()))
+    assert fields(saved) <= set(
+        re.findall(r"`(\w+)`", (REPOSITORY / "docs/reference/json.md").read_text())
+    )
     lines = run.output.splitlines()
     repeat = shlex.split(lines[lines.index("To repeat the first failure:") + 1])
     assert "name=n=2" in repeat and "n=1" not in project.spawn(*repeat).wait().output

@@ -8,7 +8,7 @@ use wildmatch::WildMatch;
 use crate::Fingerprint;
 
 /// These differ in every CI job or login, so they count only for the files that read them.
-/// `docs/reuse.md` has the same list.
+/// `docs/reference/reuse.md` has the same list.
 const VOLATILE: [&str; 36] = [
     "ACTIONS_*",
     "BUILDKITE_*",
@@ -117,7 +117,7 @@ mod tests {
 
     #[test]
     fn the_manual_lists_the_volatile_variables() {
-        let manual = include_str!("../../docs/reuse.md");
+        let manual = include_str!("../../docs/reference/reuse.md");
         assert!(VOLATILE.iter().all(|name| manual.contains(&format!("`{name}`"))));
     }
 }

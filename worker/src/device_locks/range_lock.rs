@@ -5,7 +5,7 @@
 //! that is open for reading only gets shared locks, so a process sets its own and then asks whether
 //! there is another. Of two that try at once, at least one sees the other and withdraws.
 //!
-//! Every release must lay the ranges out alike. See `docs/formats.md`.
+//! Every release must lay the ranges out alike. See `docs/reference/formats.md`.
 
 use std::fs::File;
 use std::io;
