@@ -3,6 +3,7 @@
 import json
 import re
 
+import pytest
 from support.pool import commit
 
 STATES = """
@@ -92,6 +93,21 @@ def test_a_known_failure_covers_no_error_of_the_run_itself(project):
     project.write("chipherd.toml", "[[known-failure]]\ntests=['*']\nreason='a'\nuntil=2999-01-01")
     project.module("test_a.py", "import atexit\ndef test_a(): atexit.register(os.abort)")
     assert project.run().code != 0
+
+
+@pytest.mark.parametrize("fault", ["raise OSError", "os.abort()", "time.sleep(60)"])
+def test_a_known_failure_covers_no_teardown_that_other_tests_share(project, fault):
+    project.write("chipherd.toml", "[[known-failure]]\ntests=['*_k']\nreason='a'\nuntil=2999-01-01")
+    project.module(
+        "test_a.py",
+        f"""
+        @pytest.fixture(scope="module")
+        def shared(): yield; {fault}
+        def test_ok(shared): pass
+        def test_k(): assert False
+        """,
+    )
+    assert project.run("--timeout=3s", devices=1).code == 1
 
 
 def test_repeat_gives_one_test_with_its_rate_on_each_device(project):

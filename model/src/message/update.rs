@@ -129,4 +129,6 @@ pub struct ProcessEnd {
     pub session_summary: Option<Box<SessionSummary>>,
     /// Whether the process had loaded something from the compilation cache.
     pub had_cache_hit: bool,
+    /// Whether that test was tearing down fixtures that earlier tests have used.
+    pub in_shared_teardown: bool,
 }

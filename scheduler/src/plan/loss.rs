@@ -44,9 +44,13 @@ pub fn plan_process_end(
     end: ProcessEnd,
 ) -> Vec<Action> {
     let duration = now.saturating_sub(process.since);
-    let had_cache_hit = end.had_cache_hit;
-    let error =
-        |detail| Report { duration, had_cache_hit, ..Report::instant(Outcome::Error, detail) };
+    let (had_cache_hit, involves_earlier_tests) = (end.had_cache_hit, end.in_shared_teardown);
+    let error = |detail| Report {
+        duration,
+        had_cache_hit,
+        involves_earlier_tests,
+        ..Report::instant(Outcome::Error, detail)
+    };
     let is_premature = end.in_test || (!process.has_made_progress && process.is_staying());
     let cause = match end.fault {
         Some(fault) if end.is_blameless => ExitCause::Blameless(error(*fault)),

@@ -219,6 +219,8 @@ pub enum PluginEvent {
         /// Whether the test goes on, as it does after a subtest.
         goes_on: bool,
     },
+    /// The test's teardown begins, and also ends fixtures that earlier tests have used.
+    SharedTeardown(()),
     Attempted(Report),
     ShardDone(()),
     Backend(BackendObservation),

@@ -81,6 +81,7 @@ pub struct Supervisor {
     tests_reported: u64,
     /// How the running test has failed, in case the process dies before it reports that.
     failure_so_far: Option<String>,
+    is_in_shared_teardown: bool,
     /// Whether `--hold` keeps this lease once the process has ended.
     has_hold: bool,
     summary: SessionSummary,
@@ -115,6 +116,7 @@ impl Supervisor {
             next_attempt: AttemptId::default(),
             tests_reported: 0,
             failure_so_far: None,
+            is_in_shared_teardown: false,
             has_hold: false,
             summary: SessionSummary::default(),
             has_coverage_data: false,
@@ -286,6 +288,7 @@ impl Supervisor {
             shell: hold_id.filter(|_| is_held),
             session_summary: (summary != SessionSummary::default()).then(|| summary.into()),
             had_cache_hit: false,
+            in_shared_teardown: self.is_in_shared_teardown,
         }
     }
 
@@ -357,6 +360,10 @@ impl Supervisor {
                 self.failure_so_far.get_or_insert(text);
                 None
             }
+            PluginEvent::SharedTeardown(()) => {
+                self.is_in_shared_teardown = true;
+                None
+            }
             PluginEvent::Backend(observation) => {
                 if matches!(observation, BackendObservation::JaxStarted(_)) {
                     self.host_blame.on_jax_started();
@@ -423,7 +430,7 @@ impl Supervisor {
         driver: &mut dyn Driver,
     ) -> Option<ProcessEvent> {
         let expected_error = report.expected_error.take();
-        self.failure_so_far = None;
+        (self.failure_so_far, self.is_in_shared_teardown) = (None, false);
         for (stream, whole) in std::mem::take(&mut report.whole_output) {
             let detail = report.detail.get_or_insert_default();
             let cut = match stream {

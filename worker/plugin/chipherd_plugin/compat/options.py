@@ -60,8 +60,8 @@ def take_over(config: pytest.Config, launch: Launch) -> RunOptions:
     for name, flag in REFUSED.items():
         if getattr(option, name, None):
             raise pytest.UsageError(
-                f"{flag} does not work under chipherd, whose test processes have no terminal and"
-                f" only run tests. Use `python -m pytest {flag}` for that."
+                f"{flag} does not work under chipherd, whose processes only run tests."
+                f" Use `python -m pytest {flag}` for that."
             )
     debugging = [flag for name, flag in DEBUGGING.items() if getattr(option, name, None)]
     if debugging and not launch.has_debugger:

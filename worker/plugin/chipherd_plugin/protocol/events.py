@@ -114,6 +114,12 @@ class FailingEvent(TypedDict):
     failing: Failing
 
 
+class SharedTeardownEvent(TypedDict):
+    """The test's teardown begins, and also ends fixtures that earlier tests have used."""
+
+    shared_teardown: None
+
+
 class AttemptedEvent(TypedDict):
     attempted: Report
 
@@ -215,6 +221,7 @@ Event = (
     | TimeoutEvent
     | BackstopEvent
     | FailingEvent
+    | SharedTeardownEvent
     | AttemptedEvent
     | ShardDoneEvent
     | BackendEvent

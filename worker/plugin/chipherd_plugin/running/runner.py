@@ -32,6 +32,12 @@ if TYPE_CHECKING:
     from ..reporting.controller_feed import ControllerFeed
 
 
+def _is_last_before_teardown(report: pytest.TestReport) -> bool:
+    if report.when == "setup":
+        return not report.passed
+    return report.when == "call" and not is_subtest(report)
+
+
 class Runner:
     def __init__(
         self,
@@ -58,6 +64,8 @@ class Runner:
         self._reports: list[pytest.TestReport] = []
         #: The error that the current test was handling when it skipped.
         self._error_before_skip: BaseException | None = None
+        #: Whether the running test's teardown also ends fixtures that earlier tests have used.
+        self._ends_shared_scope = False
         self.tests_run = 0
 
     @pytest.hookimpl(tryfirst=True)
@@ -72,6 +80,8 @@ class Runner:
             # What has made the test fail may also kill the process in its teardown.
             text, goes_on = clip(report.longreprtext), is_subtest(report)
             self._channel.send({"failing": {"text": text, "goes_on": goes_on}}, urgent=False)
+        if self._ends_shared_scope and _is_last_before_teardown(report):
+            self._channel.send({"shared_teardown": None}, urgent=False)
 
     def serve(self) -> None:
         """Returns when the worker has said `finish`, and all fixtures are torn down."""
@@ -141,6 +151,7 @@ class Runner:
         channel = self._channel
         start = channel.clock()
         self._reports, self._teardown.latest_test = [], item
+        self._ends_shared_scope = not is_first and nextitem.parent is not item.parent
         if (micros := timeout_micros(item)) is not None:
             channel.send({"timeout": micros}, urgent=False)
         self._session.config.hook.pytest_runtest_protocol(item=item, nextitem=nextitem)
@@ -155,7 +166,7 @@ class Runner:
                 result["missed_device_request"] = self._collection.has_missed_request(reason)
             if self._rank and result.get("wants_more_devices") and hides_peers_from_torch():
                 result = error_report(explain_skip(result["detail"]), result["micros"])
-        if result["outcome"] == "error" and not is_first and nextitem.parent is not item.parent:
+        if result["outcome"] == "error" and self._ends_shared_scope:
             result["involves_earlier_tests"] = any(
                 report.failed and report.when == "teardown" for report in self._reports
             )
