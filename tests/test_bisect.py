@@ -43,6 +43,13 @@ def test_an_import_is_found_on_a_pool_after_the_test_has_passed_alone(project, p
     assert (project.root / "own.xml").exists()
 
 
+def test_a_test_that_has_passed_is_refused(project):
+    write_suite(project, "False")
+    assert project.run().code == 0
+    done, _ = bisect(project)
+    assert done.code == 4 and "did not fail in that run" in done.output
+
+
 @pytest.mark.parametrize(
     ("condition", "finding"), [("True", "fails alone"), ("spy.once('x')", "does not fail again")]
 )

@@ -187,3 +187,36 @@ def test_narrower_runs_keep_earlier_failures_until_a_whole_run(project):
     project.write("b", "")
     assert project.run("--bogus").code == project.chipherd("rerun").wait().code == 4
     assert project.run().code == 0 and rerun() == (0, [])
+
+
+@pytest.mark.parametrize("flags", [["other"], ["--profile=other"], ["--env=X64=1"]], ids=str)
+def test_a_run_of_other_tests_or_settings_clears_no_failure(project, flags):
+    project.write("chipherd.toml", "[run]\npaths = ['unit']\n[profile.other]\npaths = ['other']")
+    project.module("unit/test_a.py", "def test_a(): assert 'X64' not in os.environ")
+    project.module("other/test_b.py", "def test_b(): assert False")
+    assert [project.run(*own).code for own in (flags, [], [])] == [1, 0, 0]
+    assert project.chipherd("rerun").wait().code == 1
+
+
+def test_a_whole_run_clears_the_failures_of_tests_that_are_gone(project):
+    for name in "ab":
+        project.module(f"test_{name}.py", "def test_old(): assert False")
+    assert project.run("test_a.py", "test_b.py::test_old").code == 1
+    (project.root / "test_b.py").unlink()
+    project.module("test_a.py", "def test_new(): pass")
+    assert project.run().code == project.chipherd("rerun").wait().code == 0
+
+
+def test_an_earlier_reruns_report_clears_no_later_failure(project):
+    project.module("test_a.py", "def test_a(): assert os.path.exists('mended')")
+    assert project.run().code == 1
+    project.write("mended", "")
+    assert project.chipherd("rerun").wait().code == 0
+    again = (project.root / ".chipherd/again.xml").read_text()
+    project.write("old.xml", again.replace('timestamp="2', 'timestamp="1'))
+    (project.root / "mended").unlink()
+    red = project.run()
+    assert not (project.root / ".chipherd/again.xml").exists()
+    merge = project.chipherd("report", "merge", "--attempts", "-o", "all.xml", red.junit, "old.xml")
+    assert merge.wait().code == 4
+    assert project.chipherd("report", "summary", "all.xml").wait().code == 1

@@ -29,6 +29,15 @@ pub fn first_line(text: &str) -> &str {
     line.char_indices().nth(300).map_or(line, |(end, _)| &line[..end])
 }
 
+/// The first line of an error's message, and the next too if that is where it says anything, as in
+/// NumPy's assertions.
+pub fn gist(message: &str) -> String {
+    let mut lines =
+        message.lines().map(|line| first_line(line.trim())).filter(|line| !line.is_empty());
+    let first = lines.next().unwrap_or_default();
+    join([first].into_iter().chain(lines.next().filter(|_| first.ends_with(':'))), " ")
+}
+
 /// A size in decimal megabytes, such as `30 MB`, for limits that other tools state that way.
 pub fn megabytes(n: u64) -> String {
     format!("{} MB", n as f64 / 1e6)

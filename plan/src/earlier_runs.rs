@@ -1,8 +1,9 @@
-//! `earlier-runs/` in the state folder: the red runs that no later run has covered.
+//! `earlier-runs/` in the state folder: the red runs whose failures no later run has tried again.
 //!
 //! Trying one test is a run too, and replaces the last. So a run with outstanding failures is first
 //! copied to a folder of its own, with the same three files as the state folder has.
 
+use std::cell::LazyCell;
 use std::cmp::Reverse;
 use std::fs::{self, File};
 use std::io;
@@ -13,16 +14,14 @@ use chipherd_config::options::pytest::{PATHS, PYTEST_ARGS};
 use chipherd_config::options::triage::REPEAT;
 use chipherd_config::{Opt, options};
 use chipherd_disk::{OwnedFolder, PRIVATE};
-use chipherd_model::paths::normalize;
 use chipherd_model::text;
-use chipherd_report::rerun::{TestsByVariant, failures_in_run};
+use chipherd_report::rerun::{TestsByVariant, failures_in_run, has_run_again};
 use chipherd_report::saved::{Abridged, Run};
-use chipherd_report::{LAST_RERUN, LAST_RUN, split_node_id};
+use chipherd_report::{LAST_RERUN, LAST_RUN};
 use serde::de::IgnoredAny;
 
 use crate::last_flags::{self, Flags, LastFlags};
 use crate::plan::Plan;
-use crate::pytest_args::PytestArgs;
 
 const FOLDER: &str = "earlier-runs";
 const MAX_KEPT: usize = 10;
@@ -34,6 +33,7 @@ pub struct SavedRun {
     pub outstanding: TestsByVariant,
     rerun: Option<u64>,
     flags: Flags,
+    pytest_folder: PathBuf,
 }
 
 impl SavedRun {
@@ -41,17 +41,39 @@ impl SavedRun {
         let rerun = Run::<Abridged>::read(&folder.join(LAST_RERUN)).ok();
         let rerun = rerun.filter(|own| own.id > run.id && matches!(own.exit_code, Some(0..=2)));
         let flags = LastFlags::read(&folder).filter(|saved| saved.are_of(run.id));
+        let (flags, pytest_folder) =
+            flags.map(|own| (own.flags, own.pytest_folder)).unwrap_or_default();
         Self {
             outstanding: failures_in_run(rerun.as_ref().unwrap_or(&run)),
             rerun: rerun.map(|rerun| rerun.id),
-            flags: flags.map(|saved| saved.flags).unwrap_or_default(),
+            flags,
+            pytest_folder,
             folder,
             run,
         }
     }
 
-    /// Whether this run's rerun runs, or has since run, every failure of a later run in the same way.
-    fn stands_for(&self, later: &Self) -> bool {
+    /// Whether this run has tried all the failures of an earlier one again, with the same settings.
+    fn supersedes(&self, earlier: &Self) -> bool {
+        let has_whole_files = values(&self.flags, &PATHS).iter().all(|path| !path.contains("::"));
+        let is_gone = |file: &str| {
+            let path = Path::new(".").join(&earlier.pytest_folder).join(file);
+            !path.exists() && path.parent().is_some_and(Path::exists)
+        };
+        matches!(self.run.exit_code, Some(0 | 1))
+            && settings(&self.flags) == settings(&earlier.flags)
+            && has_run_again(
+                &self.run,
+                &earlier.run,
+                &earlier.outstanding,
+                has_whole_files,
+                is_gone,
+            )
+    }
+
+    /// Whether a later run, such as a try of one test, has only failures that are this run's too. A
+    /// rerun of this one then does for both.
+    fn includes(&self, later: &Self) -> bool {
         let includes = |own: &TestsByVariant| {
             let mut variants = later.outstanding.iter();
             variants.all(|(name, tests)| own.get(name).is_some_and(|own| own.includes(tests)))
@@ -66,23 +88,31 @@ impl SavedRun {
 /// Call before the last run is replaced. `next` is the run that replaces it, unless that is refused.
 pub fn keep_last_run(state_dir: &Path, next: Option<&Plan>) {
     let next = next.map(last_flags::flags_of);
-    let is_covered = |folder: &Path| {
-        let saved = LastFlags::read(folder);
-        saved.is_none_or(|saved| next.as_ref().is_some_and(|next| covers(next, &saved.flags)))
+    let is_about_to_be_repeated = |folder: &Path| {
+        LastFlags::read(folder)
+            .is_none_or(|saved| next.as_ref().is_some_and(|next| is_same_run(next, &saved.flags)))
     };
+    if let Some(kept) = OwnedFolder::marked(&state_dir.join(FOLDER)) {
+        let last = LazyCell::new(|| {
+            Some(SavedRun::new(state_dir.into(), Run::read(&state_dir.join(LAST_RUN)).ok()?))
+        });
+        let is_settled = |earlier: &SavedRun| {
+            earlier.outstanding.is_empty()
+                || is_about_to_be_repeated(&earlier.folder)
+                || last.as_ref().is_some_and(|last| last.supersedes(earlier))
+        };
+        let settled = all(state_dir).filter(is_settled).map(|earlier| earlier.folder);
+        for folder in settled.chain(folders(state_dir).into_iter().skip(MAX_KEPT - 1)) {
+            let _ = kept.remove(&folder);
+        }
+    }
     let has_failures =
         |run: &Run<IgnoredAny>| matches!(run.exit_code, Some(1..=3)) && !run.variants.is_empty();
     let last = || Run::read(&state_dir.join(LAST_RUN)).ok().filter(has_failures);
-    if let Some(run) = (!is_covered(state_dir)).then(last).flatten()
+    if let Some(run) = (!is_about_to_be_repeated(state_dir)).then(last).flatten()
         && let Err(error) = copy_last_run(state_dir, run.id)
     {
         tracing::warn!("cannot keep the last run's failures for `chipherd rerun`: {error}");
-    }
-    let Some(kept) = OwnedFolder::marked(&state_dir.join(FOLDER)) else { return };
-    for (newer, folder) in folders(state_dir).into_iter().enumerate() {
-        if newer >= MAX_KEPT || is_covered(&folder) {
-            let _ = kept.remove(&folder);
-        }
     }
 }
 
@@ -112,17 +142,18 @@ pub fn folder_of(state_dir: &Path, run: u64) -> Option<PathBuf> {
     Some(state_dir.join(FOLDER).join(run.to_string())).filter(|folder| folder.is_dir())
 }
 
-/// The latest run whose failures are outstanding and are no earlier run's too, or else the last.
+/// The run whose failures `rerun` takes: the newest that has any, unless an earlier run includes them.
 pub fn next_to_rerun(state_dir: &Path, last: Run<Abridged>) -> SavedRun {
     let mut runs = vec![SavedRun::new(state_dir.into(), last)];
-    // A pass of earlier failures must not stand for a run that has not got as far as its tests.
+    // Or `run || rerun` could pass on earlier failures, after a run that broke or was refused.
     if !matches!(runs[0].run.exit_code, Some(0 | 1)) {
         return runs.remove(0);
     }
-    runs.extend(all(state_dir));
+    let earlier = Vec::from_iter(all(state_dir).filter(|earlier| !runs[0].supersedes(earlier)));
+    runs.extend(earlier);
     let is_due = |place: &usize| {
         let (run, earlier) = (&runs[*place], &runs[place + 1..]);
-        !run.outstanding.is_empty() && !earlier.iter().any(|own| own.stands_for(run))
+        !run.outstanding.is_empty() && !earlier.iter().any(|own| own.includes(run))
     };
     let due = Vec::from_iter((0..runs.len()).filter(is_due));
     let Some(&next) = due.first() else {
@@ -160,55 +191,8 @@ fn settings(flags: &Flags) -> Flags {
     settings
 }
 
-/// Whether a run with the flags `next` selects every test that one with `earlier` has.
-fn covers(next: &Flags, earlier: &Flags) -> bool {
-    let [paths, earlier_paths] = [next, earlier].map(|flags| values(flags, &PATHS));
-    let [args, earlier_args] = [next, earlier].map(|flags| values(flags, &PYTEST_ARGS));
-    let [only, earlier_only] = [next, earlier].map(|flags| values(flags, &ONLY));
-    let contains = |outer: &String, inner: &str| {
-        let [outer_file, inner_file] =
-            [outer, inner].map(|id| normalize(split_node_id(id).0.as_ref()));
-        outer == inner || (!outer.contains("::") && inner_file.starts_with(outer_file))
-    };
-    let is_covered = |inner: &str| paths.iter().any(|outer| contains(outer, inner));
-    let has_all_paths = match &earlier_paths[..] {
-        _ if paths.is_empty() => true,
-        [] => is_covered("."),
-        some => some.iter().all(|inner| is_covered(inner)),
-    };
-    has_all_paths
-        && (args == earlier_args || PytestArgs(&args).first_that_may_select().is_none())
-        && (only.is_empty() || only == earlier_only)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn flags(line: &str) -> Flags {
-        let option = |word: &str| match word {
-            _ if word.starts_with('-') => PYTEST_ARGS.name(),
-            _ if word.contains('=') => ONLY.name(),
-            _ => PATHS.name(),
-        };
-        line.split_whitespace().map(|word| (option(word).into(), vec![word.into()])).collect()
-    }
-
-    #[test]
-    fn a_run_covers_an_earlier_one_only_if_it_selects_all_of_its_tests() {
-        for (next, earlier, expected) in [
-            ("", "tests -ka x=1", true),
-            ("tests -x", "tests/a.py::f ./tests/b.py", true),
-            (".", "", true),
-            ("a.py::f -ka x=1", "a.py::f -ka x=1", true),
-            ("tests", "", false),
-            ("tests", "tests other", false),
-            ("test", "tests", false),
-            ("a.py::f", "a.py", false),
-            ("-ka", "", false),
-            ("x=1", "", false),
-        ] {
-            assert_eq!(covers(&flags(next), &flags(earlier)), expected, "{next} after {earlier}");
-        }
-    }
+fn is_same_run(one: &Flags, other: &Flags) -> bool {
+    let selections: [Opt; 3] = [&PATHS, &PYTEST_ARGS, &ONLY];
+    settings(one) == settings(other)
+        && selections.into_iter().all(|option| values(one, option) == values(other, option))
 }

@@ -45,7 +45,8 @@ pub(crate) fn junitxml_of(variant: &Variant) -> Option<PathBuf> {
         EnvRule::Forward(_) => None,
     }));
     let first_path = options.pytest.paths.first().map_or("", |path| split_node_id(path).0);
-    let tests = options.image.workdir.is_none().then(|| start_folder.join(first_path));
+    let tests =
+        options.image.workdir.is_none().then(|| Path::new(".").join(start_folder).join(first_path));
     junitxml(&options.pytest.pytest_args, &env, start_folder, tests.as_deref())
 }
 

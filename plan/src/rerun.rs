@@ -42,7 +42,8 @@ pub enum RerunError {
     #[error("{} cannot be written to, so its run may not be the last; name a report", .0.display())]
     ReadOnlyStateDir(PathBuf),
     #[error(
-        "that run never began, is still going or was killed, so its results are not known; make a whole run"
+        "that run never began, is still going or was killed, so its results are not known; make a whole run. \
+         After --detach, name the file of `chipherd follow --json`"
     )]
     Unfinished,
     #[error("that run is of the project in /{0} of the repository; go there, or make a whole run")]

@@ -77,12 +77,17 @@ impl Baseline {
     /// `None` for a test that has neither failed nor been fixed. A fault is always new, since no two
     /// need have the same cause.
     pub fn compare(&self, variant: &VariantState, case: &CaseState) -> Option<Comparison> {
-        let failures = self.failures.get(&variant.heading.name).or(self.failures.get(""));
-        let had_failed = failures.is_some_and(|failures| {
+        let has_it = |failures: &HashSet<String>| {
             let mut prefixes = [None, variant.options.junit_prefix.as_deref()].into_iter();
             !failures.is_empty()
                 && prefixes.any(|prefix| failures.contains(&whole_name(&case.case.id, prefix)))
-        });
+        };
+        let had_failed = match (self.failures.get(&variant.heading.name), &*variant.heading.name) {
+            (Some(failures), _) => has_it(failures),
+            // A run without variants has what all of the baseline's had.
+            (None, "") => !self.failures.is_empty() && self.failures.values().all(has_it),
+            (None, _) => self.failures.get("").is_some_and(has_it),
+        };
         match (has_failed(variant, case), had_failed) {
             (true, true) => Some(Comparison::Known),
             (true, false) => Some(Comparison::New),
@@ -172,7 +177,7 @@ mod tests {
         );
         let (baseline, mut variant) =
             (baseline.unwrap(), variant_with([("a.py::f", Outcome::Failed)]));
-        for (name, expected) in [("x64=1", Known), ("x64=0", New)] {
+        for (name, expected) in [("x64=1", Known), ("x64=0", New), ("", Known)] {
             variant.heading.name = name.into();
             assert_eq!(baseline.compare(&variant, &variant.cases[0]), Some(expected));
         }

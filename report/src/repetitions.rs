@@ -36,7 +36,7 @@ impl FoldedTests {
             }
         }
         let fold = |mut runs: Vec<CaseId>| {
-            runs.sort_by_key(|id| badness(variant, &variant.cases[id.index()]));
+            runs.sort_by_key(|id| severity(variant, &variant.cases[id.index()]));
             let worst = runs.pop()?;
             others.extend((!runs.is_empty()).then_some((worst, runs)));
             Some(worst)
@@ -75,15 +75,27 @@ impl Rate {
     }
 }
 
-/// A run that has failed says more than one that was cut off because of it.
-fn badness(variant: &VariantState, run: &CaseState) -> u8 {
+/// From best to worst.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+enum Severity {
+    Skipped,
+    Passed,
+    Marked,
+    KnownFailure,
+    NoResult,
+    CutOff,
+    Failed,
+}
+
+fn severity(variant: &VariantState, run: &CaseState) -> Severity {
     match run.outcome {
-        Some(outcome) if outcome.is_bad() => 5 + u8::from(run.process.is_some()),
-        None => 4,
-        _ if variant.known_failure(run).is_some() => 3,
-        Some(Outcome::Skipped) => 0,
-        Some(Outcome::Passed) => 1,
-        Some(_) => 2,
+        Some(Outcome::Failed | Outcome::Error) if run.process.is_some() => Severity::Failed,
+        Some(Outcome::Failed | Outcome::Error) => Severity::CutOff,
+        None => Severity::NoResult,
+        _ if variant.known_failure(run).is_some() => Severity::KnownFailure,
+        Some(Outcome::XFailed | Outcome::XPassed) => Severity::Marked,
+        Some(Outcome::Passed) => Severity::Passed,
+        Some(Outcome::Skipped) => Severity::Skipped,
     }
 }
 

@@ -14,7 +14,8 @@ options! {
         baseline: Option<PathBuf> {
             BASELINE = Flag::one("baseline", "FILE").common(), parser: path(),
             path: AlwaysPath, scope: WholeRun, placeholders: OnClient, gate: Neutral,
-            rerun: Kept, narrows_rerun: false, in_repro_command: false,
+            // The run may have replaced that file with its own report.
+            rerun: Dropped, narrows_rerun: false, in_repro_command: false,
         }
         /// Or by the pool's latest run of the profile at this commit
         baseline_commit: Option<String> {

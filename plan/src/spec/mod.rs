@@ -25,6 +25,7 @@ use self::tree::matches_a_file;
 pub use self::tree::tree_request;
 use crate::plan::{Plan, Variant};
 use crate::project;
+use crate::pytest_args::PytestArgs;
 use crate::repro_command::public_repro_command;
 
 pub fn run_spec(
@@ -75,6 +76,7 @@ pub fn round_spec(
         (trial.name, trial.policy.is_trial) = (format!("trial {number}"), true);
         let pytest = Arc::make_mut(&mut trial.pytest);
         (pytest.has_debugger, pytest.hold) = (false, None);
+        pytest.args.retain(|arg| !PytestArgs(std::slice::from_ref(arg)).ask_for_debugger());
         // An earlier test that fails must not keep the last from running.
         pytest.args.push("--maxfail=0".into());
         pytest.args.extend(tests.other_files.iter().map(|file| format!("--ignore={file}")));

@@ -20,7 +20,13 @@ type Key = ([String; 3], u32);
 pub fn read_folded(inputs: &Inputs, merger: &mut impl FileVisitor) -> InputProblems {
     let mut collector = Collector::default();
     inputs.read(&mut collector);
-    inputs.read(&mut Folder { keys: Keys::default(), later: collector.cases, merger })
+    if let Some(file) = collector.older_file {
+        let mut problems = inputs.read(merger);
+        let why = "is older than a file before it, so no test is folded. Give the attempts in their order";
+        problems.unreadable.push(format!("the report `{file}` {why}"));
+        return problems;
+    }
+    inputs.read(&mut Folding { keys: Keys::default(), later: collector.cases, merger })
 }
 
 #[derive(Default)]
@@ -49,9 +55,27 @@ impl Keys {
 struct Collector {
     keys: Keys,
     cases: HashMap<Key, Vec<Case>>,
+    label: String,
+    /// When the latest run so far began, and the file that has it.
+    latest: Option<(String, usize)>,
+    older_file: Option<String>,
 }
 
 impl Visitor for Collector {
+    /// Only chipherd's own times are compared. They are all in UTC, and sort as text.
+    fn suite_ends(&mut self, _: usize, suite: Suite) {
+        let timestamp = suite.attributes.iter().find(|(name, _)| *name == "timestamp");
+        let Some((_, began)) = timestamp.filter(|_| suite.property("chipherd").is_some()) else {
+            return;
+        };
+        match &self.latest {
+            Some((latest, file)) if began < latest && *file < self.keys.files_begun => {
+                self.older_file = Some(self.label.clone())
+            }
+            _ => self.latest = self.latest.take().max(Some((began.clone(), self.keys.files_begun))),
+        }
+    }
+
     fn case(&mut self, _: usize, suite: &Suite, case: Case) {
         if self.keys.files_begun > 1 {
             self.cases.entry(self.keys.of(suite, &case)).or_default().push(case);
@@ -60,19 +84,20 @@ impl Visitor for Collector {
 }
 
 impl FileVisitor for Collector {
-    fn file_begins(&mut self, _: &str) {
+    fn file_begins(&mut self, label: &str) {
+        self.label = label.into();
         self.keys.next_file();
     }
 }
 
-struct Folder<'a, V> {
+struct Folding<'a, V> {
     keys: Keys,
     /// A test's list is emptied when the test is handed on.
     later: HashMap<Key, Vec<Case>>,
     merger: &'a mut V,
 }
 
-impl<V: FileVisitor> Visitor for Folder<'_, V> {
+impl<V: FileVisitor> Visitor for Folding<'_, V> {
     fn case(&mut self, number: usize, suite: &Suite, case: Case) {
         let folded = match self.later.get_mut(&self.keys.of(suite, &case)).map(std::mem::take) {
             Some(all) if self.keys.files_begun > 1 => all.into_iter().reduce(fold),
@@ -86,7 +111,7 @@ impl<V: FileVisitor> Visitor for Folder<'_, V> {
     }
 }
 
-impl<V: FileVisitor> FileVisitor for Folder<'_, V> {
+impl<V: FileVisitor> FileVisitor for Folding<'_, V> {
     fn file_begins(&mut self, label: &str) {
         self.keys.next_file();
         self.merger.file_begins(label);
@@ -103,8 +128,8 @@ fn fold(mut earlier: Case, later: Case) -> Case {
     if was_not_run(&earlier) {
         earlier.results.clear();
     }
-    if let Some(last) = earlier.results.iter_mut().find(|result| result.element.is_bad()) {
-        (last.stdout, last.stderr) = (earlier.stdout, earlier.stderr);
+    if let Some(failure) = earlier.results.iter_mut().find(|result| result.element.is_bad()) {
+        (failure.stdout, failure.stderr) = (earlier.stdout, earlier.stderr);
     }
     let has_failed = later.outcome().is_some_and(Element::is_bad);
     let as_earlier = |result: CaseResult| {

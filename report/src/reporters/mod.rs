@@ -40,6 +40,8 @@ pub fn reset_state_dir(state_dir: &Path, kind: RunKind, refusal: Option<Verdict>
     }
     let _ = junit::claim_default_file(state_dir, kind);
     if kind == RunKind::Full {
+        // An earlier rerun's report would pass for a later attempt at this run's tests.
+        let _ = junit::claim_default_file(state_dir, RunKind::Rerun);
         last_run::reset(state_dir, refusal);
     }
 }

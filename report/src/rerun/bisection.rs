@@ -42,16 +42,17 @@ pub async fn bisect<E>(
             let Some(first) = failed.iter().position(|has_failed| *has_failed) else { break };
             range = parts[first].clone();
         }
-        let mut has_last = range.clone();
-        while has_last.len() > 1 {
-            let parts = split(&has_last, width + 1);
+        // The last step that is needed is somewhere in here.
+        let mut around_last = range.clone();
+        while around_last.len() > 1 {
+            let parts = split(&around_last, width + 1);
             let beginnings = parts.iter().map(|part| with_found(range.start..part.end));
             let failed = fails(&Vec::from_iter(beginnings.take(parts.len() - 1))).await?;
             let first = failed.iter().position(|has_failed| *has_failed);
-            has_last = parts[first.unwrap_or(parts.len() - 1)].clone();
+            around_last = parts[first.unwrap_or(parts.len() - 1)].clone();
         }
-        found.insert(0, has_last.start);
-        range.end = has_last.start;
+        found.insert(0, around_last.start);
+        range.end = around_last.start;
         if !range.is_empty() && fails(std::slice::from_ref(&found)).await? == [true] {
             break;
         }

@@ -28,6 +28,7 @@ pub struct ProcessHistory {
     /// The imports in their order, and then the earlier tests in theirs.
     pub steps: Vec<Step>,
     pub test: Step,
+    pub has_failed: bool,
     pub need: Need,
     /// How many such leases the run's workers had room for.
     pub leases: usize,
@@ -47,6 +48,13 @@ impl Step {
     /// As pytest's command line takes it.
     pub fn argument(&self) -> String {
         format!("{}{}", self.file, self.test.as_deref().map_or("", |id| node_id::split(id).1))
+    }
+
+    pub fn describe(&self) -> String {
+        match self.test {
+            Some(_) => self.argument(),
+            None => format!("the import of {}", self.file),
+        }
     }
 
     fn of_test(test: &Test) -> Self {
@@ -91,6 +99,7 @@ impl ProcessHistory {
             variant: variant.name.clone(),
             steps: imports.chain(before.iter().map(|(_, test)| Step::of_test(test))).collect(),
             test: Step::of_test(test),
+            has_failed: attempt.outcome.is_bad() || test.known_failure.is_some(),
             need: need_of(process),
             leases: devices / process.devices.len().max(1),
             all_files,

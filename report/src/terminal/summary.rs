@@ -72,7 +72,8 @@ impl Summary {
         let Some(case) = case.filter(|_| variant.options.traceback_style != "no") else { return };
         if let Some(baseline) = &self.baseline {
             let is_known = baseline.compare(variant, case) == Some(Comparison::Known);
-            let verb = if is_known { "Known: it also failed" } else { "New: it did not fail" };
+            let verb =
+                if is_known { "Known: it also failed" } else { "New: there is no such failure" };
             screen.line(format!("{verb} in {}", one_line(&baseline.source)));
         }
         if let Some(command) = repro::command(&self.command, variant, &case.case) {
@@ -95,7 +96,7 @@ impl Summary {
         if variant.heading.policy.repeat > 1 && !self.repeated.insert((id, case.id.clone())) {
             return false;
         }
-        let message = one_line(attempt.report.message());
+        let message = one_line(&text::gist(attempt.report.message()));
         if attempt.process.is_none() && case.kind == CaseKind::Test {
             let first = *self.not_run.entry((id, message.clone())).or_insert(self.failures.len());
             if let Some(failure) = self.failures.get_mut(first) {

@@ -33,6 +33,12 @@ pub async fn bisect(flags: RawOptions) -> Result<Verdict, Failure> {
         let why = "bisect runs on this host or on a pool, and not with --launch or --listen";
         return Err(Failure::usage(format!("{why}. Give it --coordinator, or a run's JSON.")));
     }
+    if !history.has_failed {
+        let test = history.test.argument();
+        let advice =
+            "A test that breaks it may have run in another process; with -n 0, all run in one";
+        return Err(Failure::usage(format!("{test} did not fail in that run. {advice}.")));
+    }
     let tests = history.steps.iter().filter(|step| step.test.is_some()).count();
     let (tests, imports) =
         (text::count(tests, "test"), text::count(history.steps.len() - tests, "import"));
@@ -98,14 +104,17 @@ impl Rounds<'_> {
         };
         self.pytest_args = own_args.filter(|arg| !is_for_trials(arg)).collect();
         self.count += 1;
-        let each = trials.iter().zip(&failed).map(|(trial, has_failed)| {
-            let outcome = if *has_failed { "FAILS" } else { "passes" };
-            match trial.len() {
-                0 => format!("{outcome} alone"),
-                steps => format!("{outcome} after {steps}"),
-            }
-        });
-        say(&format!("Round {}: {}", self.count, text::join(each, ", "))).map(|()| failed)
+        let describe = |trial: &Trial| match &trial[..] {
+            [] => "alone".to_owned(),
+            [step] => format!("after {}", history.steps[*step].describe()),
+            steps => format!("after {} of them", steps.len()),
+        };
+        let failing =
+            Vec::from_iter(trials.iter().zip(&failed).filter(|(_, has_failed)| **has_failed));
+        let first = failing.first().map(|(trial, _)| format!(", as {}", describe(trial)));
+        let (failures, trials) = (failing.len(), text::count(trials.len(), "trial"));
+        let line = format!("Round {}: it fails in {failures} of {trials}", self.count);
+        say(&(line + &first.unwrap_or_default())).map(|()| failed)
     }
 
     async fn run_to_end(&mut self, mut spec: RunSpec) -> Result<RunState, Failure> {
@@ -157,10 +166,7 @@ impl Rounds<'_> {
             ),
             Finding::After(trial) => {
                 let steps = Vec::from_iter(trial.iter().map(|at| &self.history.steps[*at]));
-                let describe = |step: &&Step| match step.test {
-                    Some(_) => format!("  {}", step.argument()),
-                    None => format!("  the import of {}", step.file),
-                };
+                let describe = |step: &&Step| format!("  {}", step.describe());
                 let together = if steps.len() > 1 { " all of" } else { "" };
                 let causes = text::join(steps.iter().map(describe), "\n");
                 // Only plain pytest keeps the order of its arguments, and it has no ranks.
