@@ -42,6 +42,14 @@ def real_torch(project):
 
 
 @pytest.fixture
+def browser():
+    from support.browser import launch
+
+    with launch() as launched:
+        yield launched
+
+
+@pytest.fixture
 def pool(project):
     """Its coordinator has not been started."""
     return Pool(project)

@@ -62,6 +62,14 @@ def test_a_waiting_run_says_behind_whom_and_outlasts_a_restart(project, pool):
     assert waiting.wait().code == follow(pool, first).wait().code == 0
 
 
+def test_a_detached_run_removes_old_reports_and_leaves_them_to_follow(project, pool):
+    project.configure("addopts = --junitxml=own.xml")
+    project.write("own.xml", "<testsuites/>")
+    submitted = pool.serve().run("--detach")
+    assert not (project.root / "own.xml").exists()
+    assert f"--junit {submitted.junit}" in submitted.output
+
+
 def test_what_cannot_be_followed_or_detached_is_refused(project, pool):
     pool.serve()
     assert follow(pool, 7).wait().code == 4

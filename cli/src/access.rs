@@ -13,6 +13,7 @@ use crate::failure::Failure;
 const MAX_FILE_BYTES: u64 = 1 << 20;
 const TOKEN_VARIABLE: &str = "CHIPHERD_TOKEN";
 const WORKER_TOKEN_VARIABLE: &str = "CHIPHERD_WORKER_TOKEN";
+const VIEW_TOKEN_VARIABLE: &str = "CHIPHERD_VIEW_TOKEN";
 
 /// How a client or an operator reaches the coordinator at `address`.
 pub fn dialer(
@@ -81,7 +82,18 @@ pub fn server(
         None => None,
     };
     check_address(address, auth, main.is_some(), tls.is_some(), "--tls-cert and --tls-key")?;
-    Ok(Access { token: main, worker_token, tls, insecure: auth.insecure })
+    Ok(Access { token: main, worker_token, tls, insecure: auth.insecure, ..Access::default() })
+}
+
+/// Adds the token that only opens a pool's pages and metrics.
+pub fn with_view_token(access: Access, file: Option<&Path>) -> Result<Access, Failure> {
+    let view_token = token(file, VIEW_TOKEN_VARIABLE)?;
+    if view_token.is_some() && access.token.is_none() {
+        return Err(Failure::usage(
+            "the view token needs the main one beside it; set CHIPHERD_TOKEN, or pass --token-file",
+        ));
+    }
+    Ok(Access { view_token, ..access })
 }
 
 /// The flags with which another command, in any folder, gets in as this one does.

@@ -37,9 +37,12 @@ impl Pool {
         .await
     }
 
-    pub async fn drain(&self, name: &str) -> Result<(), ClientError> {
+    pub async fn drain(&self, name: &str, reason: &str) -> Result<(), ClientError> {
         self.call(|mut client| async move {
-            client.drain(v1::WorkerName { name: name.into() }).await.map(drop)
+            client
+                .drain(v1::WorkerName { name: name.into(), reason: reason.into() })
+                .await
+                .map(drop)
         })
         .await
     }

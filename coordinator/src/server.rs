@@ -1,7 +1,7 @@
 //! Starts a coordinator, and serves it on a TCP address, a Unix socket or within the process.
 
 use std::io;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use axum::routing::get;
@@ -32,11 +32,13 @@ use crate::event_log::{LogStore, LogStoreError};
 use crate::gates::{GateError, Gates};
 use crate::history::HistoryStore;
 use crate::journal::{Journal, JournalError};
+use crate::pages;
 use crate::reactor::{INBOX_SIZE, Reactor};
 use crate::services::{
     CompilationService, GateService, Program, Service, ShellService, WaitingWorkers, serve_metrics,
 };
 use crate::shared::Shared;
+use crate::usage::UsageStore;
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -46,6 +48,7 @@ pub struct Coordinator {
     compilations: CompilationService,
     shells: WaitingWorkers,
     mode: CoordinatorMode,
+    state_dir: PathBuf,
     failure: oneshot::Receiver<CoordinatorError>,
 }
 
@@ -86,6 +89,7 @@ impl Coordinator {
         let shared = Shared {
             history: HistoryStore::new(state_dir),
             gates: (mode == CoordinatorMode::Pool).then(|| Gates::open(state_dir)).transpose()?,
+            usage: (mode == CoordinatorMode::Pool).then(|| UsageStore::new(state_dir)),
             blobs: BlobStore::new(state_dir, limits.cache_bytes),
             records: RecordStore::new(state_dir),
             metrics: Default::default(),
@@ -114,6 +118,7 @@ impl Coordinator {
             },
             shells: WaitingWorkers::default(),
             mode,
+            state_dir: state_dir.into(),
             failure,
         })
     }
@@ -171,6 +176,7 @@ impl Coordinator {
         let listener = TcpListener::bind(address.to_string()).await.map_err(failed)?;
         let bound = listener.local_addr().map_err(failed)?;
         let incoming = TcpIncoming::from(listener).with_nodelay(Some(true));
+        let access = &Access { is_on_loopback: bound.ip().is_loopback(), ..access.clone() };
         let router = server.add_routes(self.routes(access, self.mode == CoordinatorMode::Pool));
         if access.is_for_own_user() {
             let (trusted, others) = local_users::split(incoming);
@@ -204,14 +210,15 @@ impl Coordinator {
                 routes.add_service(GatesServer::with_interceptor(GateService(gates), client()));
         }
         let (program, guard) = (Program::default(), worker());
-        let program = get(move |headers| program.clone().serve(guard.clone(), headers));
-        let (service, guard) = (service(), worker());
-        let metrics = move |headers| serve_metrics(service.clone(), guard.clone(), headers);
+        let program = get(move |request| program.clone().serve(guard.clone(), request));
+        let (for_metrics, guard) = (service(), access.guard(Role::Monitor));
+        let metrics = move |request| serve_metrics(for_metrics.clone(), guard.clone(), request);
         let router = routes.into_axum_router().route("/metrics", get(metrics));
-        if self.mode == CoordinatorMode::SingleRun {
-            router.route("/program", program)
-        } else {
-            router
+        match self.mode {
+            CoordinatorMode::SingleRun => router.route("/program", program),
+            CoordinatorMode::Pool => {
+                router.merge(pages::router(service(), access.guard(Role::Viewer), &self.state_dir))
+            }
         }
         .into()
     }

@@ -26,6 +26,7 @@ pub struct WorkerStatus {
     pub name: String,
     pub is_connected: bool,
     pub is_draining: bool,
+    pub drain_reason: Option<String>,
     /// Each label as `KEY=VALUE`.
     pub labels: Vec<String>,
     pub devices: Vec<Device>,
@@ -84,6 +85,11 @@ impl WorkerStatus {
             (true, true) => "draining",
             (true, false) => "ready",
         }
+    }
+
+    /// Without the claims, each of which is only a place in line for its devices.
+    pub fn granted_leases(&self) -> impl Iterator<Item = &LeaseStatus> {
+        self.leases.iter().filter(|lease| lease.state != "claimed")
     }
 
     /// The word that `chipherd status` and the metrics show for a device.

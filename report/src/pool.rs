@@ -32,12 +32,15 @@ pub fn text(status: &PoolStatus, now: SystemTime) -> String {
             ]
         })
     });
+    let drains = status.workers.iter().chain(&status.offline).filter_map(|worker| {
+        Some([worker.name.clone(), "all".into(), "draining".into(), worker.drain_reason.clone()?])
+    });
     let runs = status.runs.iter().map(|run| run_row(status, run, now));
     let waits =
         status.runs.iter().filter_map(|run| Some([run.id.to_string(), run.waits_for.clone()?]));
     let tables = [
         workers,
-        table(["WORKER", "DEVICE", "STATE", "WHY"], unavailable, ""),
+        table(["WORKER", "DEVICE", "STATE", "WHY"], unavailable.chain(drains), ""),
         table(
             [
                 "RUN", "STATE", "AGE", "DONE", "FAILED", "LEASES", "PRIORITY", "PROJECT", "GROUP",
@@ -56,11 +59,11 @@ fn worker_row(worker: &WorkerStatus) -> [String; 5] {
         Some(first) => format!("{} x {}", worker.devices.len(), first.model),
         None => "none".to_owned(),
     };
-    let mut runs: Vec<_> = worker.leases.iter().map(|lease| lease.run).collect();
+    let mut runs: Vec<_> = worker.granted_leases().map(|lease| lease.run).collect();
     runs.sort();
     runs.dedup();
     let uses = runs.iter().map(|run| {
-        let leases = worker.leases.iter().filter(|lease| lease.run == *run);
+        let leases = worker.granted_leases().filter(|lease| lease.run == *run);
         let each = leases.map(|lease| {
             if lease.devices.is_empty() {
                 "cpu".to_owned()
@@ -93,8 +96,11 @@ fn describe_state(state: &str, worker: &WorkerStatus) -> String {
 }
 
 fn run_row(status: &PoolStatus, run: &RunStatus, now: SystemTime) -> [String; 10] {
-    let leases =
-        status.workers.iter().flat_map(|worker| &worker.leases).filter(|lease| lease.run == run.id);
+    let leases = status
+        .workers
+        .iter()
+        .flat_map(WorkerStatus::granted_leases)
+        .filter(|lease| lease.run == run.id);
     [
         run.id.to_string(),
         run.exit_code.map_or_else(|| run.state.clone(), |code| format!("exit {code}")),

@@ -1,6 +1,7 @@
 //! The interface between a run and its outputs.
 
 use std::cell::OnceCell;
+use std::fs::File;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -14,7 +15,7 @@ use crate::destination::WriteError;
 use crate::format::Format;
 use crate::record::Record;
 use crate::run_kind::RunKind;
-use crate::saved::{self, Abridged, Heading, ReplacedFailure, Run};
+use crate::saved::{self, Abridged, Heading, Listing, ReplacedFailure, Run};
 
 /// One output of a run. It returns no error, so that it cannot keep another from being written.
 pub trait Reporter {
@@ -121,7 +122,7 @@ impl ReportedRun {
 
     /// Writes the run in the schema of `--json`.
     pub fn write_json(&self, out: &mut dyn Write) -> io::Result<()> {
-        saved::write(self, out)
+        saved::write(self, Listing::All, out)
     }
 
     /// Writes JSON that says that the run is still going.
@@ -131,10 +132,13 @@ impl ReportedRun {
 
     /// The run with its long texts shortened, so that it fits in memory. It is made only once.
     pub fn abridged(&self) -> io::Result<&Run<Abridged>> {
-        let abridge =
-            || Run::through(tempfile::tempfile_in(&self.state_dir)?, |out| self.write_json(out));
+        let abridge = || Run::through(self.scratch_file()?, |out| self.write_json(out));
         let abridged = self.abridged.get_or_init(abridge).as_ref();
         abridged.map_err(|error| io::Error::other(error.to_string()))
+    }
+
+    pub fn scratch_file(&self) -> io::Result<File> {
+        tempfile::tempfile_in(&self.state_dir)
     }
 
     pub fn heading(&self) -> Heading<'_> {

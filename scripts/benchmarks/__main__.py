@@ -42,6 +42,7 @@ BENCHMARKS: dict[str, Callable[[Track], object]] = {
     "tree": tree.unchanged,
     "merge": reports.merge,
     "page": reports.page,
+    "pool-page": reports.pool_page,
 }
 
 

@@ -1,4 +1,4 @@
-"""How fast many JUnit files are merged, and a large run's page opens."""
+"""How fast many JUnit files are merged, and the pages of a large run and a large pool open."""
 
 import os
 import shutil
@@ -7,7 +7,7 @@ import subprocess
 import sys
 import time
 
-from common import CHIPHERD
+from common import CHIPHERD, REPOSITORY
 from playwright.sync_api import sync_playwright
 
 from .race import Track, chipherd
@@ -76,3 +76,36 @@ def page(track: Track) -> None:
                 tab.close()
             print(f"  {scheme}: {statistics.median(times):.2f} s")
     print(f"  {PAGE_TESTS:,} tests in {path.stat().st_size / 1e6:.0f} MB")
+
+
+def pool_page(track: Track) -> None:
+    """1,000 workers whose devices are all in use. Timed until the first frame that lists them."""
+    command = [
+        "cargo",
+        "bench",
+        "--quiet",
+        "--locked",
+        "-p",
+        "chipherd",
+        "--bench",
+        "pool",
+        "--",
+        "serve",
+    ]
+    pipe = subprocess.PIPE
+    with (
+        subprocess.Popen(command, cwd=REPOSITORY, stdin=pipe, stdout=pipe, text=True) as pool,
+        sync_playwright() as playwright,
+    ):
+        assert pool.stdout
+        url, times = pool.stdout.readline().strip(), []
+        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
+        for _ in range(track.rounds):
+            time.sleep(1)  # So that the coordinator has no answer ready.
+            tab = browser.new_page()
+            tab.goto(url)
+            tab.wait_for_selector("#workers .row")
+            times.append(tab.evaluate("new Promise(requestAnimationFrame)") / 1000)
+            summary = " ".join(tab.inner_text("header").splitlines()[-5:])
+            tab.close()
+        print(f"  {statistics.median(times):.2f} s: {summary}")

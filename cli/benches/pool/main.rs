@@ -1,8 +1,10 @@
 //! Benchmarks a real `chipherd coordinator`, with its journal, through gRPC on loopback.
 //!
 //! This process plays the workers and the clients, on the same cores. Arguments choose among the
-//! parts: `throughput`, `waiting` and `endurance`.
+//! parts: `throughput`, `waiting`, `pages` and `endurance`. `serve` only keeps a busy pool up, for a
+//! browser to open.
 
+mod pages;
 mod pool;
 mod waiting;
 mod worker;
@@ -60,6 +62,12 @@ async fn main() {
     }
     if is_wanted("waiting") {
         waiting::compare().await;
+    }
+    if is_wanted("pages") {
+        pages::compare().await;
+    }
+    if parts == ["serve"] {
+        pages::serve().await;
     }
     if is_wanted("endurance") {
         endurance().await;

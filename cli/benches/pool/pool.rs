@@ -78,6 +78,10 @@ impl Pool {
         pool
     }
 
+    pub fn url(&self) -> String {
+        self.dialer.url().expect("it is on TCP")
+    }
+
     pub fn set_paused(&self, is_paused: bool) {
         self.is_paused.send_replace(is_paused);
     }

@@ -10,6 +10,7 @@ use crate::state_dir::StateDir;
 
 pub async fn execute(flags: CoordinatorFlags) -> Result<(), Failure> {
     let access = access::server(&flags.auth, &flags.server, &flags.listen)?;
+    let access = access::with_view_token(access, flags.view_token_file.as_deref())?;
     let mut signals = StopSignals::listen()?;
     allow_many_connections();
     let state_dir = StateDir::open(flags.state_dir.as_deref())?;

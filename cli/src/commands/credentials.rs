@@ -33,6 +33,12 @@ pub fn execute(CredentialsFlags { folder, hosts }: &CredentialsFlags) -> Result<
             0o600,
             "for the coordinator (--worker-token-file) and workers (--token-file)",
         ),
+        (
+            "view-token",
+            made.view_token + "\n",
+            0o600,
+            "for the coordinator (--view-token-file) and those who look at its pages",
+        ),
     ];
     if let Some(path) = files
         .iter()
@@ -59,7 +65,7 @@ pub fn execute(CredentialsFlags { folder, hosts }: &CredentialsFlags) -> Result<
     // In a project, git would offer to commit them and a run would send them to every worker.
     let _ = chipherd_disk::write_new(
         &folder.join(".gitignore"),
-        "/coordinator.key\n/token\n/worker-token\n",
+        "/coordinator.key\n/token\n/worker-token\n/view-token\n",
     );
     Ok(())
 }

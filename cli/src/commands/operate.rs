@@ -41,7 +41,9 @@ pub async fn cancel(flags: CancelFlags) -> Result<(), Failure> {
 }
 
 pub async fn drain(flags: DrainFlags) -> Result<(), Failure> {
-    pool(&flags.pool)?.drain(&flags.worker).await.map_err(refused)?;
+    let own = flags.reason.map(|reason| format!(": {reason}")).unwrap_or_default();
+    let reason = format!("drained by {}{own}", submitter());
+    pool(&flags.pool)?.drain(&flags.worker, &reason).await.map_err(refused)?;
     print("It finishes its running tests and takes no more, until `chipherd restore`.")
 }
 

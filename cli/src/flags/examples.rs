@@ -107,9 +107,9 @@ pub const COORDINATOR: &str = "\
 Examples:
   chipherd coordinator --listen 127.0.0.1:7070
   chipherd coordinator --listen 0.0.0.0:7070 --token-file token --worker-token-file worker-token \\
-      --tls-cert coordinator.pem --tls-key coordinator.key
+      --view-token-file view-token --tls-cert coordinator.pem --tls-key coordinator.key
 
-`chipherd credentials` makes those files.";
+`chipherd credentials` makes those files. A browser gets the pool's page at the same address.";
 
 pub const STATUS: &str = "\
 Examples:
@@ -122,7 +122,7 @@ Examples:
 
 pub const DRAIN: &str = "\
 Examples:
-  chipherd drain gpu-07 --coordinator pool:7070";
+  chipherd drain gpu-07 --reason 'new driver' --coordinator pool:7070";
 
 pub const RESTORE: &str = "\
 Examples:

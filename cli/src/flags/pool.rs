@@ -86,6 +86,9 @@ pub struct CoordinatorFlags {
     pub auth: AuthOptions,
     #[command(flatten)]
     pub server: ServerOptions,
+    /// A token that only opens the pages and metrics [default: the variable CHIPHERD_VIEW_TOKEN]
+    #[arg(long, value_name = "FILE", help_heading = "Security")]
+    pub view_token_file: Option<PathBuf>,
 }
 
 impl CoordinatorFlags {
@@ -145,6 +148,9 @@ pub struct CancelFlags {
 pub struct DrainFlags {
     /// The worker's name
     pub worker: String,
+    /// Why, for `chipherd status` and the pool's page
+    #[arg(long, value_name = "TEXT")]
+    pub reason: Option<String>,
     #[command(flatten)]
     pub pool: OperatorFlags,
 }

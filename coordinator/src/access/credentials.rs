@@ -1,4 +1,4 @@
-//! Generates a pool's credentials: a certificate authority, a server certificate, and two tokens.
+//! Generates a pool's credentials: a certificate authority, a server certificate, and three tokens.
 
 use chipherd_model::Digest;
 use rcgen::{
@@ -22,6 +22,7 @@ pub struct Credentials {
     pub key: String,
     pub token: String,
     pub worker_token: String,
+    pub view_token: String,
 }
 
 impl Credentials {
@@ -43,6 +44,7 @@ impl Credentials {
             key: key.serialize_pem(),
             token: token()?,
             worker_token: token()?,
+            view_token: token()?,
         })
     }
 }

@@ -218,9 +218,20 @@ impl LogReader {
         })
     }
 
+    /// Passes on the events that have been written since the last call. It fails once no more can come
+    /// because of a fault, and also at the end of a log that was opened by [`Self::of_file`].
+    pub fn read_written(&mut self, mut visit: impl FnMut(&Event)) -> io::Result<()> {
+        let Progress { bytes, failure, .. } = self.progress.borrow().clone();
+        while self.offset < bytes {
+            let events = Vec::<Option<Event>>::from_wire(self.read(bytes)?);
+            events.map_err(io::Error::other)?.iter().flatten().for_each(&mut visit);
+        }
+        failure.map_or(Ok(()), |failure| Err(io::Error::other(failure)))
+    }
+
     /// Passes on each event that is already written, and stops at any damage.
-    pub fn for_each_written(self, mut visit: impl FnMut(&Event)) {
-        self.written().flatten().flatten().for_each(|event| visit(&event));
+    pub fn for_each_written(mut self, visit: impl FnMut(&Event)) {
+        let _ = self.read_written(visit);
     }
 
     /// Reads whole events up to about one batch's size, and at least one.

@@ -18,8 +18,10 @@ use tokio::task::spawn_blocking;
 use tokio::time::timeout;
 
 use self::database::{Database, HistoryError};
-use self::observation::{Observer, suite_name};
+use self::observation::Observer;
+pub use self::observation::suite_name;
 use crate::event_log::LogReader;
+use crate::usage::RunUsage;
 
 /// How long a run waits for its history, in case the disk has stalled.
 const READ_TIMEOUT: Duration = Duration::from_secs(3);
@@ -109,8 +111,9 @@ impl HistoryStore {
     }
 
     /// Returns a blocking job that records an ended run. From this call on, [`Self::settle`] waits
-    /// for it. The job reads the whole log, so it also passes the run's final status to a callback.
-    pub fn record_job<F: FnOnce(RunStatus)>(
+    /// for it. The job reads the whole log, so it also passes the run's final status and its usage
+    /// to a callback.
+    pub fn record_job<F: FnOnce(RunStatus, &RunUsage)>(
         &self,
         run: RunId,
         project: String,
@@ -120,7 +123,7 @@ impl HistoryStore {
         move |on_status| {
             let _guard = guard;
             let observer = observe(log);
-            on_status(observer.status(run));
+            on_status(observer.status(run), &observer.usage);
             let suites = observer.finish(&project);
             if suites.is_empty() || project == project::DOCTOR {
                 return;

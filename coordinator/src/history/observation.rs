@@ -10,6 +10,8 @@ use chipherd_model::{
 };
 use chipherd_scheduler::WarmUp;
 
+use crate::usage::RunUsage;
+
 /// The key of a variant's history. It is empty for a local run with one variant.
 pub fn suite_name(project: &str, variant: &VariantHeading) -> String {
     let parts = [project, &variant.profile, &variant.name];
@@ -65,6 +67,7 @@ impl ObservedFile {
 /// Folds a run's events into one [`ObservedSuite`] for each variant.
 #[derive(Default)]
 pub struct Observer {
+    pub usage: RunUsage,
     state: RunState,
     variants: BTreeMap<VariantId, Timings>,
 }
@@ -81,6 +84,7 @@ struct Timings {
 impl Observer {
     pub fn observe(&mut self, event: &Event) {
         self.state.apply(event);
+        self.usage.observe(&self.state, event);
         let RunEvent::Variant(id, what) = &event.what else { return };
         let timings = self.variants.entry(*id).or_default();
         match what {

@@ -25,7 +25,8 @@ pub enum Change {
     WorkerLost(WorkerId),
     Drain {
         host: String,
-        is_drained: bool,
+        /// `None` ends the drain.
+        reason: Option<String>,
     },
     Quarantined(Quarantine),
     Restored {
@@ -82,8 +83,8 @@ impl Change {
                 execute(to, "DELETE FROM workers WHERE id = ?", [id.0 as i64])?;
                 execute(to, "DELETE FROM commands WHERE worker = ?", [id.0 as i64])
             }
-            Self::Drain { host, is_drained: true } => {
-                execute(to, "INSERT OR IGNORE INTO drains VALUES (?)", [host])
+            Self::Drain { host, reason: Some(reason) } => {
+                execute(to, "INSERT OR REPLACE INTO drains VALUES (?, ?)", [host, reason])
             }
             Self::Drain { host, .. } => execute(to, "DELETE FROM drains WHERE host = ?", [host]),
             Self::Quarantined(Quarantine { host, device_id, device, why }) => {

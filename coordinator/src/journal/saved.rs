@@ -42,8 +42,10 @@ impl Journal {
         Ok(Duration::from_micros(micros))
     }
 
-    pub fn drains(&self) -> Result<Vec<String>, JournalFault> {
-        self.column("SELECT host FROM drains", [])
+    /// Each drained host, with the reason.
+    pub fn drains(&self) -> Result<Vec<(String, String)>, JournalFault> {
+        let mut statement = self.connection.prepare("SELECT host, reason FROM drains")?;
+        Ok(statement.query_map([], |row| row.try_into())?.collect::<Result<_, _>>()?)
     }
 
     pub fn quarantines(&self) -> Result<Vec<Quarantine>, JournalFault> {

@@ -36,7 +36,7 @@ CREATE TABLE commands (
 );
 
 -- What stays until `chipherd restore`. A host is its worker's name.
-CREATE TABLE drains (host TEXT PRIMARY KEY);
+CREATE TABLE drains (host TEXT PRIMARY KEY, reason TEXT NOT NULL);
 CREATE TABLE quarantines (
     host TEXT NOT NULL,
     device_id TEXT NOT NULL,        -- a GPU's UUID or a chip's PCI address

@@ -6,6 +6,7 @@ use chipherd_model::{RunId, RunStatus};
 use crate::event_log::LogWriter;
 use crate::reuse::{self, RecordedVariant};
 use crate::shared::Shared;
+use crate::usage::RunUsage;
 
 pub struct EndedRun {
     pub id: RunId,
@@ -31,6 +32,7 @@ impl EndedRun {
         let gates = shared.gates.as_ref().filter(|_| self.is_recorded_for_gate);
         let gate_job = gates.map(|gates| gates.verdict_job(self.id, Some(self.log.reader(0))));
         let for_reuse = (!self.for_reuse.is_empty()).then(|| (shared.clone(), self.log.reader(0)));
+        let usage = shared.usage.clone();
         if let Err(error) = self.log.flush() {
             tracing::warn!(run = self.id.0, "{error}");
         }
@@ -45,7 +47,10 @@ impl EndedRun {
             if let Some((shared, log)) = for_reuse {
                 reuse::record(&shared, self.id, &self.for_reuse, log);
             }
-            history_job(on_status);
+            history_job(move |status, own: &RunUsage| {
+                on_status(status);
+                usage.iter().for_each(|store| store.record(self.id, own));
+            });
         });
     }
 }

@@ -43,7 +43,8 @@ pub enum Input {
     ExpectWorkers(RunId, u32, Reply<()>),
     Cancel(RunId, Stop, Reply<()>),
     Status(Reply<PoolStatus>),
-    Drain(String, Reply<()>),
+    /// With the worker's name, and the reason.
+    Drain(String, String, Reply<()>),
     Restore(String, Option<u32>, Reply<()>),
     /// The final status of an ended run, from the background job that has read its log.
     Verdict(RunStatus),

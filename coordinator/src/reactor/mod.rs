@@ -166,8 +166,8 @@ impl Reactor {
                 scheduler.cancel(now, run, &stop);
                 self.reply(reply, Ok(()))
             }
-            Input::Drain(name, reply) => {
-                let drained = workers.drain((scheduler, now), &name);
+            Input::Drain(name, reason, reply) => {
+                let drained = workers.drain((scheduler, now), &name, reason);
                 self.reply(reply, drained)
             }
             Input::Restore(name, device, reply) => {

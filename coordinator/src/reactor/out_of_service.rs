@@ -10,13 +10,14 @@ use crate::journal::{Change, Quarantine};
 /// Each method that changes something returns the changes for the journal.
 #[derive(Default)]
 pub struct OutOfService {
-    drains: BTreeSet<String>,
+    /// The reason for each drained host.
+    drains: BTreeMap<String, String>,
     /// By host and device ID, since a device's index depends on which others its worker has.
     quarantines: BTreeMap<(String, String), Quarantine>,
 }
 
 impl OutOfService {
-    pub fn new(drains: Vec<String>, quarantines: Vec<Quarantine>) -> Self {
+    pub fn new(drains: Vec<(String, String)>, quarantines: Vec<Quarantine>) -> Self {
         let keyed = |own: Quarantine| ((own.host.clone(), own.device_id.clone()), own);
         Self {
             drains: drains.into_iter().collect(),
@@ -25,7 +26,11 @@ impl OutOfService {
     }
 
     pub fn is_drained(&self, host: &str) -> bool {
-        self.drains.contains(host)
+        self.drains.contains_key(host)
+    }
+
+    pub fn drain_reason(&self, host: &str) -> Option<String> {
+        self.drains.get(host).cloned()
     }
 
     /// The worker's quarantined devices, each with its index there and the reason.
@@ -51,16 +56,17 @@ impl OutOfService {
             WorkerStatus {
                 name: host.clone(),
                 is_draining: self.is_drained(host),
+                drain_reason: self.drain_reason(host),
                 troubles: troubles.collect(),
                 ..WorkerStatus::default()
             }
         };
-        BTreeSet::from_iter(self.drains.iter().chain(quarantined)).into_iter().map(status).collect()
+        BTreeSet::from_iter(self.drains.keys().chain(quarantined)).into_iter().map(status).collect()
     }
 
-    pub fn drain(&mut self, host: &str) -> Change {
-        self.drains.insert(host.to_owned());
-        Change::Drain { host: host.to_owned(), is_drained: true }
+    pub fn drain(&mut self, host: &str, reason: String) -> Change {
+        self.drains.insert(host.to_owned(), reason.clone());
+        Change::Drain { host: host.to_owned(), reason: Some(reason) }
     }
 
     pub fn note_quarantines(&mut self, worker: &WorkerStatus) -> Vec<Change> {
@@ -87,8 +93,8 @@ impl OutOfService {
         let mut changes = Vec::from_iter(
             restored.map(|((host, device_id), _)| Change::Restored { host, device_id }),
         );
-        if device.is_none() && self.drains.remove(host) {
-            changes.push(Change::Drain { host: host.to_owned(), is_drained: false });
+        if device.is_none() && self.drains.remove(host).is_some() {
+            changes.push(Change::Drain { host: host.to_owned(), reason: None });
         }
         changes
     }
@@ -124,7 +130,7 @@ mod tests {
             device: 1,
             why: "is lost".into(),
         };
-        let mut out = OutOfService::new(vec!["a".into()], vec![broken]);
+        let mut out = OutOfService::new(vec![("a".into(), "new fans".into())], vec![broken]);
         assert_eq!(out.quarantines_of(&worker("a", &["y"])), [(0, "is lost".to_owned())]);
         assert_eq!(out.quarantines_of(&worker("a", &["x", "replacement"])), []);
         assert_eq!(out.quarantines_of(&worker("b", &["x", "y"])), []);

@@ -22,6 +22,7 @@ pub fn status(
     let offline = workers.offline_hosts();
     let with_connection = |(id, worker)| WorkerStatus {
         is_connected: workers.is_connected(id),
+        drain_reason: workers.drain_reason(&worker),
         ..name_label::remove(worker)
     };
     let mut workers = Vec::from_iter(scheduler.workers().map(with_connection));

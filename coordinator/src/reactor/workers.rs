@@ -124,13 +124,24 @@ impl Workers {
         }
     }
 
-    pub fn drain(&mut self, (scheduler, now): At, name: &str) -> Result<(), Status> {
+    /// A worker that no operator has drained is draining because it has been told to exit.
+    pub fn drain_reason(&self, worker: &WorkerStatus) -> Option<String> {
+        let own = || worker.is_draining.then(|| "it is shutting down".to_owned());
+        self.out_of_service.drain_reason(&worker.name).or_else(own)
+    }
+
+    pub fn drain(
+        &mut self,
+        (scheduler, now): At,
+        name: &str,
+        reason: String,
+    ) -> Result<(), Status> {
         let named = self.sessions.ids_where(|info| info.name == name);
         if named.is_empty() {
             return Err(no_such_worker(name));
         }
         named.into_iter().for_each(|id| scheduler.drain(now, id, true));
-        self.changes.push(self.out_of_service.drain(name));
+        self.changes.push(self.out_of_service.drain(name, reason));
         Ok(())
     }
 

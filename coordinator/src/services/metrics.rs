@@ -1,6 +1,7 @@
 //! `/metrics`, served on the same port as gRPC and behind the same TLS and tokens.
 
-use axum::http::{HeaderMap, StatusCode, header};
+use axum::extract::Request;
+use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
 
 use super::Service;
@@ -9,8 +10,8 @@ use crate::reactor::Input;
 
 const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
-pub async fn serve_metrics(service: Service, guard: Guard, headers: HeaderMap) -> Response {
-    if let Err(refusal) = guard.check_request(&headers) {
+pub async fn serve_metrics(service: Service, guard: Guard, request: Request) -> Response {
+    if let Err(refusal) = guard.check_request(&request) {
         return refusal.into_response();
     }
     match service.ask(Input::Status).await {

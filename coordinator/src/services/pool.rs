@@ -2,12 +2,15 @@
 
 use std::time::Duration;
 
+use chipherd_model::text;
 use chipherd_proto::v1::pool_server::Pool;
 use chipherd_proto::{ToWire, v1};
 use tonic::{Request, Response, Status};
 
 use super::{Answer, Service, shutting_down};
 use crate::reactor::Input;
+
+const MAX_REASON_BYTES: usize = 500;
 
 #[tonic::async_trait]
 impl Pool for Service {
@@ -27,7 +30,9 @@ impl Pool for Service {
     }
 
     async fn drain(&self, request: Request<v1::WorkerName>) -> Answer<v1::Empty> {
-        self.ask_empty(|reply| Input::Drain(request.into_inner().name, reply)).await
+        let v1::WorkerName { name, reason } = request.into_inner();
+        let reason = text::clip(&reason, MAX_REASON_BYTES).into();
+        self.ask_empty(|reply| Input::Drain(name, reason, reply)).await
     }
 
     async fn restore(&self, request: Request<v1::RestoreRequest>) -> Answer<v1::Empty> {

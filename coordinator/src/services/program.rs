@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use axum::body::Bytes;
-use axum::http::{HeaderMap, StatusCode};
+use axum::extract::Request;
+use axum::http::StatusCode;
 use tokio::sync::OnceCell;
 
 use crate::access::Guard;
@@ -16,9 +17,9 @@ impl Program {
     pub async fn serve(
         self,
         guard: Guard,
-        headers: HeaderMap,
+        request: Request,
     ) -> Result<Bytes, (StatusCode, String)> {
-        guard.check_request(&headers)?;
+        guard.check_request(&request)?;
         // This path leads to the running binary even if its file has been replaced.
         let read = || async {
             tokio::task::spawn_blocking(|| std::fs::read("/proc/self/exe")).await?.map(Bytes::from)

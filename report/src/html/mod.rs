@@ -1,9 +1,12 @@
-//! The HTML report: one self-contained page with the run embedded as JSON. Its script inserts the
-//! run's strings only as text, never as markup.
+//! The pages: a run's, as one file with the run embedded as JSON or live from a pool, and the pool's.
+//! Each is one document that loads nothing else. Its script inserts strings only as text.
+
+mod live_run;
 
 use std::io::{self, Write};
 use std::path::Path;
 
+pub use self::live_run::LiveRun;
 use crate::destination::{Destination, WriteError};
 use crate::format::{Format, compact_head};
 use crate::saved::{Abridged, Run};
@@ -19,8 +22,30 @@ pub(crate) const FORMAT: Format = Format {
 
 const PAGE: &str = include_str!("page.html");
 const STYLE: &str = include_str!("page.css");
-const SCRIPTS: [&str; 3] =
-    [include_str!("parts.js"), include_str!("timeline.js"), include_str!("page.js")];
+const SHARED_SCRIPT: &str = concat!(
+    include_str!("shared/elements.js"),
+    include_str!("shared/words.js"),
+    include_str!("shared/address.js"),
+    include_str!("shared/parts.js"),
+    include_str!("shared/connection.js"),
+);
+const RUN_SCRIPT: &str = concat!(
+    include_str!("run/model.js"),
+    include_str!("run/heading.js"),
+    include_str!("run/tests.js"),
+    include_str!("run/causes.js"),
+    include_str!("run/remarks.js"),
+    include_str!("run/device_time.js"),
+    include_str!("run/lanes.js"),
+    include_str!("run/chart.js"),
+    include_str!("run/timeline.js"),
+    include_str!("run/page.js"),
+);
+const POOL_SCRIPT: &str = concat!(
+    include_str!("pool/now.js"),
+    include_str!("pool/over_time.js"),
+    include_str!("pool/page.js")
+);
 
 /// Escapes each `<` in JSON, so that a test's output cannot close the `<script>` element. That is
 /// safe because in JSON a `<` can only occur inside a string.
@@ -42,10 +67,28 @@ impl Write for InScript<'_> {
     }
 }
 
+fn head() -> String {
+    format!("{PAGE}<style>\n{STYLE}</style>\n")
+}
+
+fn script(own: &str) -> String {
+    format!("<script>\n\"use strict\";\n{SHARED_SCRIPT}{own}</script>\n")
+}
+
+/// The page that a coordinator serves at `/`.
+pub fn pool_page() -> String {
+    head() + &script(POOL_SCRIPT)
+}
+
+/// The page that a coordinator serves at `/runs/ID`. It asks for the JSON of a [`LiveRun`].
+pub fn live_run_page() -> String {
+    head() + &script(RUN_SCRIPT)
+}
+
 pub(crate) fn write(run: &Run<Abridged>, out: &mut dyn Write) -> io::Result<()> {
-    write!(out, "{PAGE}<style>\n{STYLE}</style>\n<script id=\"run\" type=\"application/json\">")?;
+    write!(out, "{}<script id=\"run\" type=\"application/json\">", head())?;
     serde_json::to_writer(InScript(out), run)?;
-    writeln!(out, "</script>\n<script>\n\"use strict\";\n{}</script>", SCRIPTS.concat())
+    write!(out, "</script>\n{}", script(RUN_SCRIPT))
 }
 
 pub fn save(run: &Run<Abridged>, path: &Path) -> Result<(), WriteError> {

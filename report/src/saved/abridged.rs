@@ -4,16 +4,38 @@ use std::fmt;
 
 use chipherd_model::text;
 use serde::de::{SeqAccess, Visitor};
-use serde::{Deserialize, Deserializer, Serialize};
+use serde::ser::SerializeSeq;
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-use super::Test;
+use super::{Attempt, Test};
 
 /// Pairs of a total and a limit: once a variant's texts reach the total, each further text is cut
 /// to the limit.
 const STEPS: [(usize, usize); 3] = [(0, usize::MAX), (4 << 20, 4000), (10 << 20, 300)];
 
-#[derive(Serialize)]
 pub struct Abridged(pub Vec<Test>);
+
+/// This is for the page. A test with one attempt and nothing else to say, as nearly all are, is just
+/// an array, which makes a large run's page a quarter of the size.
+impl Serialize for Abridged {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let mut tests = serializer.serialize_seq(Some(self.0.len()))?;
+        for test in &self.0 {
+            let is_marked = test.reused || test.baseline.is_some() || test.command.is_some();
+            match &test.attempts[..] {
+                [
+                    Attempt {
+                        outcome, process: Some(process), start, seconds, detail: None, ..
+                    },
+                ] if test.kind == "test" && !is_marked && !outcome.is_bad() => {
+                    tests.serialize_element(&(&test.id, outcome, process, start, seconds))?
+                }
+                _ => tests.serialize_element(test)?,
+            }
+        }
+        tests.end()
+    }
+}
 
 impl<'de> Deserialize<'de> for Abridged {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {

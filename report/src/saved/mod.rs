@@ -1,4 +1,4 @@
-//! The JSON of `chipherd run --json`. `docs/json.md` describes it, and fields are only ever added.
+//! The JSON of `chipherd run --json`. `docs/reference/json.md` describes it, and fields are only ever added.
 //!
 //! The list of tests is a type parameter, so that it can be streamed when writing, and skipped or
 //! abridged when reading.
@@ -16,7 +16,7 @@ use serde::{Deserialize, Serialize};
 pub use self::abridged::Abridged;
 pub use self::evidence::{ReplacedFailure, evidence};
 pub use self::read::ReadError;
-pub use self::write::{Heading, record_check, write, write_without_results};
+pub use self::write::{Heading, Listing, record_check, write, write_without_results};
 use crate::baseline::Comparison;
 use crate::format::{Format, compact_head};
 use crate::repetitions::Rate;

@@ -30,6 +30,7 @@ struct Source<'a> {
     variant: &'a VariantState,
     folded: &'a FoldedTests,
     run: &'a ReportedRun,
+    listing: Listing,
 }
 
 /// What is known about a run before it has any results.
@@ -40,11 +41,20 @@ pub struct Heading<'a> {
     pub replaced: &'a [ReplacedFailure],
 }
 
-pub fn write(run: &ReportedRun, out: &mut dyn Write) -> io::Result<()> {
+/// Which tests are written. The counts are of all either way.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Listing {
+    All,
+    /// Those that have failed in any attempt.
+    Notable,
+}
+
+pub fn write(run: &ReportedRun, listing: Listing, out: &mut dyn Write) -> io::Result<()> {
     let (heading, state) = (run.heading(), &run.state);
     let folded = Vec::from_iter(state.variants.iter().map(FoldedTests::of));
     let variants = (0..).map(VariantId).zip(&state.variants).zip(&folded);
-    let sources = variants.map(|((id, variant), folded)| Source { id, variant, folded, run });
+    let sources =
+        variants.map(|((id, variant), folded)| Source { id, variant, folded, run, listing });
     let named = |name: &String| Some(name.clone()).filter(|name| !name.is_empty());
     let own_profile = state.variants.first().map(|variant| &variant.heading.profile);
     // If the coordinator was lost at once, no variant has the profile, so fall back to the subject.
@@ -285,7 +295,13 @@ impl Source<'_> {
 impl Serialize for Source<'_> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let mut tests = serializer.serialize_seq(None)?;
-        for id in &self.folded.cases {
+        let is_listed = |id: &&CaseId| {
+            let case = &self.variant.cases[id.index()];
+            let has_failed =
+                case.outcome.is_some_and(Outcome::is_bad) || !case.failed_in.is_empty();
+            self.listing == Listing::All || has_failed || self.variant.known_failure(case).is_some()
+        };
+        for id in self.folded.cases.iter().filter(is_listed) {
             tests.serialize_element(&self.test(*id).map_err(S::Error::custom)?)?;
         }
         tests.end()

@@ -103,6 +103,7 @@ impl Host {
             name: self.info.name.clone(),
             is_connected: true,
             is_draining: self.is_draining,
+            drain_reason: None,
             labels: self.info.labels.iter().map(|(key, value)| format!("{key}={value}")).collect(),
             devices: self.info.devices.clone(),
             troubles: unavailable.collect(),

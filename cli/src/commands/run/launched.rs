@@ -58,6 +58,7 @@ pub async fn admit_workers(
         worker_token: token(&made.worker_token)?,
         tls: Some(Identity::from_pem(made.certificate, made.key)),
         insecure: false,
+        ..Access::default()
     };
     let bound = coordinator.listen(hosts.listen.as_ref().unwrap_or(&anywhere), &access).await;
     let port = bound.map_err(on_this_host).map_err(Failure::broken)?.port();

@@ -135,8 +135,8 @@ async fn run(plan: &Plan, baseline: Option<Baseline>) -> Result<Verdict, Failure
     {
         tracing::warn!("cannot save the flags for `chipherd rerun`: {error}");
     }
-    if pool.is_some() {
-        tracing::info!("submitted as run {run}");
+    if let Some(url) = pool.as_ref().and_then(Dialer::url) {
+        tracing::info!("submitted as run {run}\nits page is {url}/runs/{run}");
     }
 
     // Follow it to its end.
@@ -200,9 +200,14 @@ async fn detach(
     if let Some(evidence) = evidence {
         evidence.leave(run, tests_see_edits, pool).await;
     }
-    let command = reporters::command_on_pool(plan, &["follow", &run.to_string()]);
+    let mut command = reporters::command_on_pool(plan, &["follow", &run.to_string()]);
+    for (report, path) in plan.options().reports.paths() {
+        let path = std::path::absolute(path).unwrap_or(path.into());
+        command.extend([format!("--{}", report.key), path.display().to_string()]);
+    }
     let command = repro::shell_line(&command);
-    tracing::info!("submitted. For its output, reports and exit code:\n  {}", printable(&command));
+    tracing::info!("its page is {}/runs/{run}", pool.url().unwrap_or_default());
+    tracing::info!("for its output, reports and exit code:\n  {}", printable(&command));
     print(&run.to_string()).map(|()| Verdict::Passed)
 }
 
