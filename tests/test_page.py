@@ -52,9 +52,14 @@ def test_a_red_run_shows_its_causes_and_its_address_is_its_state(project, browse
     assert re.match(r"12 . FileNotFoundError: no checkpoint at step 100 \(and similar\)", common)
     assert common.endswith("in all variants") and rare.endswith("only x64=1")
     assert "the old mesh" in page.inner_text("#warnings")
-    assert all(word in page.inner_text("#device-time") for word in ("start-up", "idle", "retries"))
+    assert all(word in page.inner_text("#device-time") for word in ("start-up", "idle", "Retries"))
 
-    for words, count in ((common[5:], 12), ("x64=1", 9), ("markup", 2)):
+    for words, count in (
+        (common[5:], 12),
+        ("x64=1", 9),
+        ("test_a.py:5 attempts", 12),
+        ("markup", 2),
+    ):
         page.fill("input", words)
         expect(page.locator("#filters")).to_contain_text(f"{count} of 18 tests match")
     page.select_option("select", "x64=1")
@@ -174,5 +179,6 @@ def test_a_saved_run_of_sixty_thousand_tests_builds_only_what_is_shown(project, 
 
     page = browser.open(f"{(project.root / 'run.html').as_uri()}#open=tests+test_a.py::test_59998")
     assert page.locator("*").count() < 2000 and is_in_view(page.locator("[open] > summary"))
+    page.goto(page.url.partition("#")[0] + "#open=timeline&zoom=9-x&more=absent&variant=")
     page.fill("input", "test_59999")
     expect(page.locator("#tests details")).to_have_count(1)

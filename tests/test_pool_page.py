@@ -121,3 +121,19 @@ def test_the_pages_follow_a_busy_pool_through_a_restart(project, pool, browser):
     page.goto(re.search(r"http://\S+", on_bad_device.output)[0])
     expect(page.locator("#quarantines")).to_contain_text("one sim:1 is quarantined")
     check_screen(page)
+
+
+def test_a_held_device_is_neither_waiting_nor_idle(project, pool, browser):
+    del project.env["CHIPHERD_TOKEN"]
+    project.module("test_a.py", "def test_a(): assert False")
+    pool.serve().worker(devices=1)
+    run = pool.start("--hold=failure")
+    run.wait_for_output("holding")
+    overview = browser.open(f"http://{pool.address}/#q=held")
+    expect(overview.locator("#workers")).to_contain_text("held for a shell")
+    assert pool.status()["runs"][0]["state"] == "running"
+    page = browser.open(re.search(r"http://\S+", run.output)[0] + "/")
+    expect(page.locator("#running")).to_contain_text("held for a shell")
+    pool.operate("cancel", pool.status()["runs"][0]["id"])
+    expect(page.locator("#device-time")).to_contain_text("held")
+    expect(page.locator("#timeline .legend")).to_contain_text("held")

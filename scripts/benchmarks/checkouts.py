@@ -81,7 +81,7 @@ def jax_tree(track: Track, jax: Checkout) -> None:
     """One file's tests out of the whole suite, so that nearly all the time is collection."""
     jax.copy_to(track, "jax", "tests", *JAX_CONFIGURATION)
     args = ["tests", "-k", "tree_util_test"]
-    sides = _prepare_sides(track, jax, args, "load", "jax")
+    sides = _prepare_sides(track, jax, args, "worksteal", "jax")
 
     def reusing(flags: str) -> Side:
         command = chipherd(f"{PROCESSES} --reuse passes {flags}", *args, python=jax.python)
@@ -97,7 +97,7 @@ def jax_tree(track: Track, jax: Checkout) -> None:
 def jax_wheel(track: Track, jax: Checkout) -> None:
     """The same against the installed JAX, which lacks modules that some files import."""
     jax.copy_to(track, "tests", *JAX_CONFIGURATION)
-    _race(track, _prepare_sides(track, jax, ["tests", "-k", "tree_util_test"], "load", "jax"))
+    _race(track, _prepare_sides(track, jax, ["tests", "-k", "tree_util_test"], "worksteal", "jax"))
 
 
 def jax_files(track: Track, jax: Checkout) -> None:
@@ -154,7 +154,7 @@ def kornia(track: Track, checkout: Checkout) -> None:
     """A PyTorch suite. xdist's processes get one thread each, which chipherd sets by itself."""
     checkout.copy_to(track)
     track.wrapper = [*OFFLINE, "env", "OMP_NUM_THREADS=1"]
-    _race(track, _prepare_sides(track, checkout, KORNIA_FOLDERS, "worksteal", "torch"))
+    _race(track, _prepare_sides(track, checkout, KORNIA_FOLDERS, "load", "torch"))
 
 
 def _prepare_sides(

@@ -58,7 +58,7 @@ impl Guard {
     /// Checks a plain HTTP request.
     pub fn check_request(&self, request: &HttpRequest) -> Result<(), (StatusCode, String)> {
         let headers = request.headers();
-        // Another site can have its own name lead to this host, and then read what has no token.
+        // By DNS rebinding, another site's page reaches loopback under that site's own name.
         let host = headers.get(HOST).and_then(|host| Authority::try_from(host.as_bytes()).ok());
         let host = host.as_ref().or(request.uri().authority()).map(Authority::host);
         let is_foreign =

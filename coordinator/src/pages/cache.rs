@@ -11,7 +11,7 @@ use axum::response::{IntoResponse, Response};
 use tokio::sync::{Mutex, oneshot};
 use tonic::{Code, Status};
 
-/// An answer is used for this long, or for so many times as long as it took to make.
+/// An answer is reused for at least this long, and a costly one for a multiple of the time it took.
 const MIN_LIFETIME: Duration = Duration::from_millis(900);
 const LIFETIME_PER_EFFORT: u32 = 5;
 /// The thread that makes an answer gives way to those that schedule tests.
@@ -86,6 +86,11 @@ impl Json {
 }
 
 impl Refusal {
+    pub fn no_such_run() -> Self {
+        let why = "This pool has no such run, or has had too many since to keep it.";
+        Self(StatusCode::NOT_FOUND, why.into())
+    }
+
     pub fn internal(error: impl Display) -> Self {
         Self(StatusCode::INTERNAL_SERVER_ERROR, format!("On the coordinator: {error}"))
     }
@@ -94,10 +99,7 @@ impl Refusal {
 impl From<Status> for Refusal {
     fn from(status: Status) -> Self {
         match status.code() {
-            Code::NotFound => {
-                let why = "This pool has no such run, or has had too many since to keep it.";
-                Self(StatusCode::NOT_FOUND, why.into())
-            }
+            Code::NotFound => Self::no_such_run(),
             _ => Self(StatusCode::SERVICE_UNAVAILABLE, status.message().into()),
         }
     }

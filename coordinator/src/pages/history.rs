@@ -28,7 +28,8 @@ struct Test {
 }
 
 pub fn json(stores: &Shared) -> Result<Vec<u8>, Refusal> {
-    let usage = stores.usage.as_ref().ok_or_else(|| Refusal::internal("it is no pool's"))?;
+    let usage =
+        stores.usage.as_ref().ok_or_else(|| Refusal::internal("only a pool records its usage"))?;
     let notable = stores.history.notable_tests("", MAX_TESTS).map_err(Refusal::internal)?;
     let read = || -> Result<_, UsageError> {
         Ok(History {
@@ -45,7 +46,7 @@ pub fn json(stores: &Shared) -> Result<Vec<u8>, Refusal> {
 
 fn with_failures(usage: &UsageStore, tests: Vec<TestHistory>) -> Result<Vec<Test>, UsageError> {
     let test = |TestHistory { id, suite, kind, duration, recent }| {
-        let failures = usage.latest_failures(&suite, &id)?;
+        let failures = usage.latest_failures([&suite, &kind, &id])?;
         Ok(Test { id, suite, kind, seconds: duration.as_secs_f64(), recent, failures })
     };
     tests.into_iter().map(test).collect()

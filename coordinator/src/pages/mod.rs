@@ -15,7 +15,7 @@ use axum::Router;
 use axum::extract::{self, Request, State};
 use axum::http::{HeaderMap, HeaderName, HeaderValue, StatusCode, header};
 use axum::middleware::{Next, from_fn_with_state};
-use axum::response::{Html, IntoResponse, Response};
+use axum::response::{Html, IntoResponse, Redirect, Response};
 use axum::routing::get;
 use chipherd_model::RunId;
 use chipherd_report::html;
@@ -42,8 +42,6 @@ struct Pages {
     runs: RunPages,
 }
 
-type Shared = State<Arc<Pages>>;
-
 pub fn router(service: Service, guard: Guard, state_dir: &Path) -> Router {
     let (status, history, runs) = (Cache::new(()), Cache::new(()), RunPages::new(state_dir));
     let api = Router::new()
@@ -65,7 +63,12 @@ pub fn router(service: Service, guard: Guard, state_dir: &Path) -> Router {
     };
     api.route("/", page(html::pool_page))
         .route("/runs/{id}", page(html::live_run_page))
+        .route("/runs/{id}/", get(drop_slash))
         .layer(axum::middleware::map_response(add_headers))
+}
+
+async fn drop_slash(extract::Path(id): extract::Path<u64>) -> Redirect {
+    Redirect::permanent(&format!("../{id}"))
 }
 
 async fn check_access(State(guard): State<Guard>, request: Request, next: Next) -> Response {
@@ -82,24 +85,31 @@ async fn add_headers(mut response: Response) -> Response {
     response
 }
 
-async fn serve_status(State(pages): Shared, headers: HeaderMap) -> Result<Response, Refusal> {
+async fn serve_status(
+    State(pages): State<Arc<Pages>>,
+    headers: HeaderMap,
+) -> Result<Response, Refusal> {
     let ask = async || Ok(pages.service.ask(Input::Status).await?);
     let json = pages.status.get(ask, |(), status| Ok(Some(status::json(&status)?))).await?;
     Ok(answer(json, &headers))
 }
 
-async fn serve_history(State(pages): Shared, headers: HeaderMap) -> Result<Response, Refusal> {
+async fn serve_history(
+    State(pages): State<Arc<Pages>>,
+    headers: HeaderMap,
+) -> Result<Response, Refusal> {
     let stores = async || Ok(pages.service.shared.clone());
     let json = pages.history.get(stores, |(), stores| history::json(&stores).map(Some)).await?;
     Ok(answer(json, &headers))
 }
 
 async fn serve_run(
-    State(pages): Shared,
-    extract::Path(id): extract::Path<u64>,
+    State(pages): State<Arc<Pages>>,
+    extract::Path(id): extract::Path<String>,
     headers: HeaderMap,
 ) -> Result<Response, Refusal> {
-    Ok(answer(pages.runs.json(&pages.service, RunId(id)).await?, &headers))
+    let run = id.parse().map(RunId).map_err(|_| Refusal::no_such_run())?;
+    Ok(answer(pages.runs.json(&pages.service, run).await?, &headers))
 }
 
 fn answer(Json { bytes, version }: Json, request: &HeaderMap) -> Response {

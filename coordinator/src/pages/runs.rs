@@ -50,7 +50,12 @@ impl RunPages {
         let follow = |reply| Input::Follow { run, received: 0, clients_secrets: None, reply };
         let log = async || Ok(service.ask(follow).await?.0);
         let scratch = self.scratch.clone();
-        self.cache_of(run).get(log, move |progress, log| progress.refresh(run, log, &scratch)).await
+        let cache = self.cache_of(run);
+        let json = cache.get(log, move |progress, log| progress.refresh(run, log, &scratch)).await;
+        if json.is_err() {
+            self.open.lock().unwrap_or_else(PoisonError::into_inner).remove(&run);
+        }
+        json
     }
 
     fn cache_of(&self, run: RunId) -> Cache<Progress> {
@@ -66,7 +71,7 @@ impl RunPages {
 }
 
 impl Progress {
-    /// After an error it starts again from `whole_log`.
+    /// `whole_log` is only read the first time.
     fn refresh(
         &mut self,
         id: RunId,
@@ -88,6 +93,10 @@ impl Progress {
             has_changed = true;
         });
         if let Some(error) = read.err().filter(|_| !run.state().ended) {
+            // The system's own errors may pass, unlike a log that is cut off or damaged.
+            if error.raw_os_error().is_some() {
+                return Err(Refusal::internal(error));
+            }
             let stop = Stop::new(StopCause::Broken, format!("the coordinator: {error}"));
             run.state().closing_events(&stop).iter().for_each(|event| run.apply(event));
             has_changed = true;

@@ -9,6 +9,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use chipherd_model::{RunId, project};
+use rusqlite::TransactionBehavior::{Deferred, Immediate};
 use rusqlite::{Connection, TransactionBehavior, params};
 
 pub use self::observation::RunUsage;
@@ -22,7 +23,7 @@ const SCHEMA: Schema = Schema {
     migrations: &[],
 };
 const DAY: Duration = Duration::from_secs(24 * 3600);
-const KEPT_DAYS: u32 = 90;
+const KEPT_DAYS: u32 = 30;
 
 #[derive(Debug, thiserror::Error)]
 #[error("cannot use {}: {why}", path.display())]
@@ -60,13 +61,19 @@ impl UsageStore {
             return;
         }
         let (id, wait) = (run.0 as i64, wait.map(|wait| wait.as_secs_f64()));
-        let recorded = self.with_connection(|connection| {
+        let recorded = self.in_transaction(Immediate, |connection| {
             let values = params![id, project, profile, submitter, device_seconds, wait];
             connection.execute("INSERT OR REPLACE INTO runs VALUES (?, ?, ?, ?, ?, ?)", values)?;
             let mut insert =
-                connection.prepare("INSERT OR IGNORE INTO failures VALUES (?, ?, ?, ?)")?;
+                connection.prepare("INSERT OR IGNORE INTO failures VALUES (?, ?, ?, ?, ?)")?;
             for failure in failures {
-                insert.execute(params![failure.suite, &*failure.test, id, failure.message])?;
+                insert.execute(params![
+                    failure.suite,
+                    failure.kind.to_string(),
+                    &*failure.test,
+                    id,
+                    failure.message
+                ])?;
             }
             connection.execute("DELETE FROM runs WHERE id < ?", [days_ago(KEPT_DAYS)])?;
             connection.execute("DELETE FROM failures WHERE run < ?", [days_ago(KEPT_DAYS)])
@@ -77,24 +84,26 @@ impl UsageStore {
     }
 
     pub fn period(&self, days: u32) -> Result<Period, UsageError> {
-        self.with_connection(|connection| summary::period(connection, days, days_ago(days)))
+        self.in_transaction(Deferred, |connection| {
+            summary::period(connection, days, days_ago(days))
+        })
     }
 
-    /// Newest first.
-    pub fn latest_failures(&self, suite: &str, test: &str) -> Result<Vec<PastFailure>, UsageError> {
-        self.with_connection(|connection| summary::latest_failures(connection, suite, test))
+    /// Newest first, of the test with this suite, kind of device and ID.
+    pub fn latest_failures(&self, test: [&str; 3]) -> Result<Vec<PastFailure>, UsageError> {
+        self.in_transaction(Deferred, |connection| summary::latest_failures(connection, test))
     }
 
-    fn with_connection<T>(
+    fn in_transaction<T>(
         &self,
+        behavior: TransactionBehavior,
         work: impl FnOnce(&Connection) -> rusqlite::Result<T>,
     ) -> Result<T, UsageError> {
-        let in_transaction = || {
+        let attempt = || {
             // The file is private, because its messages quote the user's code.
             let _ = chipherd_disk::create(&self.0, chipherd_disk::PRIVATE);
             let mut connection = sqlite::open(&self.0)?;
-            let transaction =
-                connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
+            let transaction = connection.transaction_with_behavior(behavior)?;
             match SCHEMA.bring_up_to_date(&transaction)? {
                 Contents::Newer(format) => return Err(UsageFault::Newer(format)),
                 Contents::Foreign => return Err(UsageFault::Foreign),
@@ -103,7 +112,7 @@ impl UsageStore {
             let result = work(&transaction)?;
             Ok(transaction.commit().map(|()| result)?)
         };
-        in_transaction().map_err(|why| UsageError { path: self.0.clone(), why })
+        attempt().map_err(|why| UsageError { path: self.0.clone(), why })
     }
 }
 

@@ -5,7 +5,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use chipherd_model::{
-    Activity, CaseKind, Event, ProcessId, RunEvent, RunState, VariantEvent, VariantId, text,
+    Activity, CaseKind, DeviceKind, Event, ProcessId, RunEvent, RunState, VariantEvent, VariantId,
+    text,
 };
 
 use crate::history::suite_name;
@@ -29,6 +30,7 @@ pub struct RunUsage {
 
 pub struct Failure {
     pub suite: String,
+    pub kind: DeviceKind,
     pub test: Arc<str>,
     pub message: String,
 }
@@ -66,6 +68,7 @@ impl RunUsage {
                     variant.case(attempt.case).filter(|own| is_kept && own.kind == CaseKind::Test);
                 self.failures.extend(test.map(|test| Failure {
                     suite: suite_name(&self.project, &variant.heading),
+                    kind: variant.kind.unwrap_or_default(),
                     test: test.id.clone(),
                     message:
                         text::clip(&text::gist(attempt.report.message()), MAX_MESSAGE_BYTES).into(),

@@ -8,12 +8,13 @@ CREATE TABLE runs (
     wait_seconds REAL
 );
 
--- `suite` and `test` are as in history.sqlite.
+-- `suite`, `kind` and `test` are as in history.sqlite.
 CREATE TABLE failures (
     suite TEXT NOT NULL,
+    kind TEXT NOT NULL,
     test TEXT NOT NULL,
     run INTEGER NOT NULL,
     message TEXT NOT NULL,
-    PRIMARY KEY (suite, test, run)
+    PRIMARY KEY (suite, kind, test, run)
 ) WITHOUT ROWID;
 CREATE INDEX failures_by_run ON failures (run);

@@ -85,14 +85,13 @@ impl Waits {
 
 pub fn latest_failures(
     connection: &Connection,
-    suite: &str,
-    test: &str,
+    test: [&str; 3],
 ) -> rusqlite::Result<Vec<PastFailure>> {
     let select = format!(
-        "SELECT run, message FROM failures WHERE suite = ? AND test = ?
+        "SELECT run, message FROM failures WHERE suite = ? AND kind = ? AND test = ?
          ORDER BY run DESC LIMIT {MAX_FAILURES}"
     );
     let mut statement = connection.prepare(&select)?;
     let failure = |row: &rusqlite::Row| Ok(PastFailure { run: row.get(0)?, message: row.get(1)? });
-    statement.query_map([suite, test], failure)?.collect()
+    statement.query_map(test, failure)?.collect()
 }

@@ -3,10 +3,11 @@
 use std::io;
 use std::path::Path;
 
-use chipherd_model::{Activity, Event, ProcessId, RunId, RunState, VariantState};
+use chipherd_model::{Activity, Event, ProcessId, RunId, RunState, VariantId, VariantState};
 use serde::Serialize;
 
 use crate::destination::WriteError;
+use crate::record::Timeline;
 use crate::reporter::ReportedRun;
 use crate::run_kind::RunKind;
 use crate::saved::{self, Abridged, Listing, Run};
@@ -60,15 +61,26 @@ impl LiveRun {
         if !state.ended {
             (run.verdict, run.exit_code, run.notes) = ("running".into(), None, Vec::new());
         }
-        let going = state.variants.iter().filter(|_| !state.ended);
-        let running = going.flat_map(|own| own.processes.keys().filter_map(|id| running(own, *id)));
+        let going = (0..).map(VariantId).zip(&state.variants).filter(|_| !state.ended);
+        let running = going.flat_map(|(id, variant)| {
+            let timeline = move |process: &ProcessId| self.0.record.timeline(id, *process);
+            variant
+                .processes
+                .keys()
+                .filter_map(move |process| running(variant, *process, timeline(process)?))
+        });
         Ok(serde_json::to_vec(&PageData { run, running: running.collect() })?)
     }
 }
 
-fn running(variant: &VariantState, id: ProcessId) -> Option<Running<'_>> {
+fn running<'a>(
+    variant: &'a VariantState,
+    id: ProcessId,
+    timeline: &Timeline,
+) -> Option<Running<'a>> {
     let process = variant.processes.get(&id)?;
     let activity = match process.activity {
+        _ if matches!(timeline.held, Some((_, None))) => "held for a shell".to_owned(),
         Activity::Starting => "starting".to_owned(),
         Activity::Importing(file) => format!("importing {}", variant.files.get(file.index())?.path),
         Activity::Running(case) => crate::printable::one_line(&variant.case(case)?.id),

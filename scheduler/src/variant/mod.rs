@@ -99,11 +99,11 @@ impl Variant {
     }
 
     pub fn add_progress(&self, status: &mut RunStatus) {
-        let Components { catalog, results, processes, .. } = &self.state;
+        let Components { catalog, results, processes, holds, .. } = &self.state;
         status.cases += catalog.case_count() as u64;
         status.settled += (catalog.case_count() - results.unsettled().count()) as u64;
         status.failed += u64::from(results.failures());
-        if processes.any(|process| !process.is_claimed()) {
+        if !holds.is_empty() || processes.any(|process| !process.is_claimed()) {
             "running".clone_into(&mut status.state);
         }
     }

@@ -5,11 +5,14 @@ const VERDICTS = ["passed", "failed", "interrupted", "broken", "usage", "empty"]
 const runLink = (id) => make("a", { href: `runs/${id}` }, `run ${id}`);
 const lowered = (...parts) => parts.flat(Infinity).join("\n").toLowerCase();
 
-function runRow(own, status) {
+function runRow(own, leases = []) {
   const state = own.exit_code === null ? own.state : (VERDICTS[own.exit_code] ?? "failed");
-  const devices = sum(status.workers, (worker) => new Set(worker.leases.filter((lease) => lease.run === own.id).flatMap((lease) => lease.devices)).size);
+  const devices = new Set(leases.flatMap((lease) => lease.devices.map((device) => `${lease.worker} ${device}`))).size;
   const facts = [own.project, own.profile && `profile ${own.profile}`, own.group && `group ${own.group}`, own.priority && `priority ${own.priority}`];
-  const progress = [own.cases > 0 && `${number(own.settled)} of ${counted(own.cases, "test")}`, own.failed > 0 && make("span", "failed", `${number(own.failed)} failed`), devices > 0 && `on ${counted(devices, "device")}`];
+  // In a run that was stopped, the tests that never ran count as errors.
+  const hasResults = own.settled > 0 && [null, 0, 1].includes(own.exit_code);
+  const results = own.exit_code === null ? `${number(own.settled)} of ${counted(own.cases, "result")}` : counted(own.settled, "result");
+  const progress = [hasResults && results, hasResults && own.failed > 0 && make("span", "failed", `${number(own.failed)} failed`), devices > 0 && `on ${counted(devices, "device")}`];
   return make(
     "div",
     { class: "row", "data-key": own.id },
@@ -61,20 +64,24 @@ function deviceTotals(workers) {
 
 function nowView(status) {
   const [matches, submitters] = [searched(), new Map(status.runs.map(({ id, submitter }) => [id, submitter]))];
-  const runs = status.runs.filter((own) => matches(() => lowered(Object.values(own))));
-  const [going, ended] = [runs.filter((own) => own.state !== "ended"), runs.filter((own) => own.state === "ended")];
-  const textOf = (worker) => lowered(worker.name, worker.state, worker.model, worker.labels, worker.leases.map(({ run, activity }) => [run, submitters.get(run), activity]));
-  const workers = status.workers.filter((worker) => matches(() => textOf(worker)));
-  const troubles = status.workers.flatMap(outOfService).filter((own) => matches(() => lowered(Object.values(own))));
+  const allLeases = status.workers.flatMap((worker) => worker.leases.map((lease) => ({ ...lease, worker: worker.name })));
+  const leases = Map.groupBy(allLeases, (lease) => lease.run);
+  const [ofRun, ofWorker] = [(own) => runRow(own, leases.get(own.id)), (own) => workerRow(own, submitters)];
   const trouble = ({ state, name, why }) => make("div", "row", make("b", "", name), tag(state), make("span", "grows", why));
+  // A row is found by the text that it shows, and a run also by its tests.
+  const isFound = (row, item, more = []) => matches(() => lowered(row(item).textContent, more.map(({ activity }) => activity)));
+  const runs = status.runs.filter((own) => isFound(ofRun, own, leases.get(own.id)));
+  const [going, ended] = [runs.filter((own) => own.state !== "ended"), runs.filter((own) => own.state === "ended")];
+  const workers = status.workers.filter((own) => isFound(ofWorker, own));
+  const troubles = status.workers.flatMap(outOfService).filter((own) => isFound(trouble, own));
   const none = (text) => make("p", "dim", address.get("q") ? "None matches." : text);
   return {
     summary: deviceTotals(status.workers),
     sections: [
-      section("queue", `${counted(going.length, "run")} going or waiting`, paged("queue", going, 20, (own) => runRow(own, status)) || none("Submit one with `chipherd run --coordinator`.")),
+      section("queue", `${counted(going.length, "run")} going or waiting`, paged("queue", going, 20, ofRun) || none("Submit one with `chipherd run --coordinator`.")),
       section("out-of-service", "Out of service", paged("out-of-service", troubles, 10, trouble)),
-      section("workers", counted(workers.length, "worker"), paged("workers", workers, 50, (own) => workerRow(own, submitters)) || none("Start one with `chipherd worker --coordinator`.")),
-      section("ended", "Latest runs", ended.map((own) => runRow(own, status))),
+      section("workers", counted(workers.length, "worker"), paged("workers", workers, 50, ofWorker) || none("Start one with `chipherd worker --coordinator`.")),
+      section("ended", "Latest runs", ended.map(ofRun)),
     ],
   };
 }

@@ -32,7 +32,7 @@ function overTimeView({ periods, flakiest, slowest }) {
   const period = periods.find(({ days }) => String(days) === address.get("days")) ?? periods[1];
   const matches = searched();
   const choose = ({ days }) => toggleButton(days === 1 ? "Last 24 hours" : `Last ${days} days`, days === period.days, () => ({ days: String(days) }));
-  const key = make("p", "dim", "The latest run is last: · passed, F failed, R passed when tried again.");
+  const key = make("p", "dim", "By each test's recent runs, of any age. The latest is last: · passed, F failed, R passed when tried again.");
   const [flaky, slow] = [historyRows("flakiest", flakiest, matches), historyRows("slowest", slowest, matches)];
   return {
     summary: make("div", "buttons", periods.map(choose)),

@@ -23,7 +23,7 @@ function causeScope(tests) {
   else if (shared.length) variants = `only ${shared.map((pair) => pair.join("=")).join(", ")}`;
   else if (failing.length === 1) variants = `only ${failing[0].name}`;
 
-  // One file's tests run on one device anyway.
+  // A file's tests share a device as a rule, so it takes several files to point at a device.
   const placeOf = ({ worker, devices }, { kind }) => worker && place(kind, worker, devices);
   const places = new Set(tests.map((test) => placeOf(lastFailure(test) ?? {}, test.variant)));
   const isElsewhere = (variant) => variant.processes.some((process) => !places.has(placeOf(process, variant)));

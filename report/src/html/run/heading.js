@@ -2,9 +2,11 @@
 
 const MAX_STOPS = 5;
 
+const countText = (count, name) => (name === "error" ? counted(count, name) : `${number(count)} ${name}`);
+
 // Each test is counted once, by its outcome. Marks are among those, and follow.
 function countsLine(counts) {
-  const spell = (names) => separated(names.map((name) => counts[name] > 0 && make("span", name, `${number(counts[name])} ${name}`)), ", ");
+  const spell = (names) => separated(names.map((name) => counts[name] > 0 && make("span", name, countText(counts[name], name))), ", ");
   const marks = spell(MARKS);
   return [spell(OUTCOMES), marks.length > 0 && ["; among them ", marks]];
 }
@@ -24,10 +26,11 @@ const verdictTitle = () => verdictWord().replace(/^./, (letter) => letter.toUppe
 function header(navigation) {
   const counts = tally(run.tests, run.variants);
   const [total, ofAll] = [totalOf(counts), (name) => sum(run.variants, (variant) => variant.counts[name] ?? 0)];
-  const progress = isGoing() ? `${number(total)} of ${counted(total + ofAll("missing"), "test")} found so far, after ${time(ageOf(run.id), 0)}` : `${counted(total, "test")} in ${time(run.seconds)}`;
+  const progress = isGoing() ? `${counted(total, "test")} done and ${number(ofAll("missing"))} known to come, after ${time(ageOf(run.id), 0)}` : `${counted(total, "test")} in ${time(run.seconds)}`;
   const selections = [...new Set(run.variants.map((variant) => variant.selection.join(" ")))].filter((text) => text);
   const facts = [
     run.exit_code !== null && `exit ${run.exit_code}`,
+    run.check && `the outside check ${run.check}`,
     run.profile && `profile ${run.profile}`,
     run.commit?.slice(0, 12),
     run.submitter && `from ${run.submitter}`,
@@ -40,7 +43,7 @@ function header(navigation) {
     "",
     navigation,
     make("h1", verdictWord(), verdictTitle()),
-    make("p", { id: "counts" }, progress, total > 0 && [": ", countsLine(counts)]),
+    run.variants.length > 0 && make("p", { id: "counts" }, isWaiting() ? `Submitted ${ago(run.id)}` : progress, total > 0 && [": ", countsLine(counts)]),
     ofAll("deselected") > 0 && make("p", "", `${number(ofAll("deselected"))} deselected`, selections.length > 0 && [" by ", make("span", "name", selections.join("; "))]),
     make("p", "dim", separated(facts, " · ")),
     waits.map((text) => make("p", "", text)),
@@ -70,7 +73,7 @@ function filters(selected) {
   const choice = run.variants.length > 1 && make("select", { name: "variant", "aria-label": "Variant", onchange }, new Option("All variants", ""), options);
   // The buttons are those of the whole run, so that none comes or goes under the pointer.
   const [ofRun, shown] = [tally(run.tests, run.variants), address.all("show")];
-  const button = (name) => toggleButton(`${number(selected.counts[name] ?? 0)} ${name}`, shown.includes(name), () => ({ show: address.toggled("show", name) }), name);
+  const button = (name) => toggleButton(countText(selected.counts[name] ?? 0, name), shown.includes(name), () => ({ show: address.toggled("show", name) }), name);
   const buttons = [...OUTCOMES, ...MARKS].filter((name) => ofRun[name] || shown.includes(name)).map(button);
   const isFiltered = selected.picksTests || address.get("variant");
   const count = selected.picksTests ? selected.tests.length : totalOf(selected.counts);

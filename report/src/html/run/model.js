@@ -26,9 +26,12 @@ function loadRun(saved) {
   run = { ...saved, tests: [] };
   for (const variant of run.variants) {
     variant.tests = expandTests(variant);
+    const seen = new Map();
     for (const test of variant.tests) {
       if (isGoing() && !test.outcome) continue;
       test.variant = variant;
+      test.namesakes = seen.get(test.id) ?? 0;
+      seen.set(test.id, test.namesakes + 1);
       test.outcome ??= variant.counts.missing ? "missing" : "collected";
       test.seconds = sum(test.attempts, (attempt) => attempt.seconds);
       run.tests.push(test);
@@ -70,9 +73,11 @@ const shortened = (text) => (text.length > 200 ? `${text.slice(0, 180)}~${hashOf
 function searchText(test) {
   const ofAttempt = ({ worker, devices, detail }) => [
     worker && place(test.variant.kind, worker, devices),
+    detail?.location && `at ${detail.location.file}:${detail.location.line}`,
     ...["message", "text", "stdout", "stderr", "log"].map((name) => detail?.[name]),
   ];
   const own = [test.id, test.variant.name, test.outcome, ...marksOf(test), test.known_failure, test.group?.heading, test.group?.where];
+  own.push(test.repeats ? rateText(test.repeats) : test.attempts.length > 1 && `${test.attempts.length} attempts`);
   return [...own, ...test.attempts.flatMap(ofAttempt)].filter((part) => part).join("\n").toLowerCase();
 }
 

@@ -18,7 +18,7 @@ function receiveRun(saved) {
   loadRun(saved);
   const [only, second] = causesOf(run.tests);
   // A single cause pushes no other out of sight, so it starts open.
-  if (isFirst && only && !second && !location.hash) {
+  if (isFirst && only && !second && !location.href.includes("#")) {
     address.change({ open: [only[0].group.key, testKey(only[0].group.list, only[0])] });
   } else if (isFirst) drawAndReveal();
   else draw();

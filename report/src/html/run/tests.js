@@ -2,7 +2,7 @@
 
 const MAX_ATTEMPTS_SHOWN = 10;
 
-const testKey = (list, test) => `${list} ${shortened(`${test.variant.name} ${test.id}`.trim())}`;
+const testKey = (list, test) => `${list} ${shortened(`${test.variant.name} ${test.id}`.trim())}${test.namesakes ? ` ${test.namesakes + 1}` : ""}`;
 
 function traceback(text) {
   const lines = text.replace(/\x1b\[[0-9;]*m/g, "").replace(/^\n+/, "").split(/^(E .*)$/m);

@@ -116,6 +116,7 @@ function timelineSection(selected) {
   const { row, span: last } = timeline.cursor ?? {};
   const span = timeline.lanes[row]?.spans.find((own) => own.start === last.start && own.name === last.name);
   timeline.cursor = span && { row, span };
+  if (last && !span) byKey("pointed")?.replaceChildren(TIMELINE_HINT);
 
   const kinds = Object.entries(SPAN_COLOURS).filter(([what]) => timeline.lanes.some((lane) => lane.spans.some((own) => own.what === what)));
   const legend = [...kinds, ["idle", "--idle"]].map(([what, colour]) => legendEntry(colour, what === "others" ? "other tests" : what));

@@ -29,15 +29,21 @@ const address = {
 // Returns the test of whether a text, in lower case, has all the words that are searched for.
 function searched() {
   const words = address.get("q").toLowerCase().split(/\s+/).filter((word) => word);
-  return (textOf) => words.every((word) => textOf().includes(word));
+  return (textOf) => {
+    const text = words.length ? textOf() : "";
+    return words.every((word) => text.includes(word));
+  };
 }
 
 // For an address that the reader has opened or gone back to.
 function drawAndReveal() {
   draw();
-  const row = byKey(address.all("open").at(-1) ?? "?");
-  row?.scrollIntoView();
-  row?.querySelector("summary").focus({ preventScroll: true });
+  const heading = byKey(address.all("open").at(-1) ?? "?")?.querySelector(":scope > summary");
+  heading?.scrollIntoView();
+  heading?.focus({ preventScroll: true });
 }
 
-addEventListener("hashchange", drawAndReveal);
+addEventListener("hashchange", ({ oldURL }) => {
+  const wasOpen = new URLSearchParams(new URL(oldURL).hash.slice(1)).has("open", address.all("open").at(-1));
+  (wasOpen ? draw : drawAndReveal)();
+});

@@ -10,6 +10,8 @@ const connection = {
   needsToken: false,
   lostSince: null,
   polls: 0,
+  // How many milliseconds the coordinator's clock is ahead of the browser's.
+  clockOffset: 0,
 
   // Asks for `path` until `receive` returns true or another poll begins.
   async poll(path, receive, pause = POLL_MILLISECONDS) {
@@ -38,6 +40,9 @@ const connection = {
   async ask(path, headers) {
     try {
       const response = await fetch(path, { headers, cache: "no-store", signal: AbortSignal.timeout(TIMEOUT_MILLISECONDS) });
+      // The header has whole seconds, so a small difference means nothing.
+      const offset = Date.parse(response.headers.get("Date")) - Date.now();
+      connection.clockOffset = Math.abs(offset) > 3000 ? offset : 0;
       return { status: response.status, version: response.headers.get("ETag") ?? "", text: await response.text() };
     } catch {
       return null;

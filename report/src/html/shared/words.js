@@ -14,8 +14,8 @@ function time(seconds, decimals = 2) {
   return minutes < 60 ? `${minutes}m${pad(seconds % 60)}s` : `${Math.floor(minutes / 60)}h${pad(minutes % 60)}m`;
 }
 
-// A run's ID is the microsecond at which it was submitted.
-const ageOf = (run) => Math.max(Date.now() / 1e3 - run / 1e6, 0);
+// A run's ID is the microsecond at which it was submitted, by the coordinator's clock.
+const ageOf = (run) => Math.max((Date.now() + connection.clockOffset) / 1e3 - run / 1e6, 0);
 
 const ago = (run) => `${ageOf(run) > 2 * DAY_SECONDS ? counted(Math.floor(ageOf(run) / DAY_SECONDS), "day") : time(ageOf(run), 0)} ago`;
 
