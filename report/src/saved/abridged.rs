@@ -13,13 +13,16 @@ use super::{Attempt, Test};
 /// to the limit.
 const STEPS: [(usize, usize); 3] = [(0, usize::MAX), (4 << 20, 4000), (10 << 20, 300)];
 
+const LARGE_RUN_TESTS: usize = 1000;
+
 pub struct Abridged(pub Vec<Test>);
 
-/// This is for the page. A test with one attempt and nothing else to say, as nearly all are, is just
-/// an array, which makes a large run's page a quarter of the size.
+/// This is for the page. In a large run, a test with one attempt and nothing else to say is just an
+/// array, which makes the page a quarter of the size.
 impl Serialize for Abridged {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let mut tests = serializer.serialize_seq(Some(self.0.len()))?;
+        let is_large = self.0.len() > LARGE_RUN_TESTS;
         for test in &self.0 {
             let is_marked = test.reused || test.baseline.is_some() || test.command.is_some();
             match &test.attempts[..] {
@@ -27,7 +30,7 @@ impl Serialize for Abridged {
                     Attempt {
                         outcome, process: Some(process), start, seconds, detail: None, ..
                     },
-                ] if test.kind == "test" && !is_marked && !outcome.is_bad() => {
+                ] if is_large && test.kind == "test" && !is_marked && !outcome.is_bad() => {
                     tests.serialize_element(&(&test.id, outcome, process, start, seconds))?
                 }
                 _ => tests.serialize_element(test)?,

@@ -111,7 +111,7 @@ impl Rounds<'_> {
         };
         let failing =
             Vec::from_iter(trials.iter().zip(&failed).filter(|(_, has_failed)| **has_failed));
-        let first = failing.first().map(|(trial, _)| format!(", as {}", describe(trial)));
+        let first = failing.first().map(|(trial, _)| format!(", for example {}", describe(trial)));
         let (failures, trials) = (failing.len(), text::count(trials.len(), "trial"));
         let line = format!("Round {}: it fails in {failures} of {trials}", self.count);
         say(&(line + &first.unwrap_or_default())).map(|()| failed)

@@ -11,7 +11,7 @@ const isGoing = () => run.exit_code === null && run.variants.length > 0;
 const marksOf = (test) => [test.baseline, test.flaky && "flaky", test.reused && "reused", test.known_failure && "known-failure"];
 const lastFailure = (test) => test.attempts.findLast((attempt) => isBad(attempt.outcome));
 
-// A test that has nothing to say but its outcome comes as an array.
+// In a large run, a test that has nothing to say but its outcome comes as an array.
 function expandTests({ tests, processes }) {
   const byId = new Map(processes.map((process) => [process.id, process]));
   return tests.map((test) => {
