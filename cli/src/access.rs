@@ -97,12 +97,21 @@ pub fn with_view_token(access: Access, file: Option<&Path>) -> Result<Access, Fa
 }
 
 /// The flags with which another command, in any folder, gets in as this one does.
-pub fn as_flags(auth: &AuthOptions, tls: &TlsClientOptions) -> Vec<String> {
+pub fn as_flags(
+    address: Option<&Address>,
+    auth: &AuthOptions,
+    tls: &TlsClientOptions,
+) -> Vec<String> {
     let files = [("--token-file", &auth.token_file), ("--tls-ca", &tls.tls_ca)];
     let files = files.into_iter().filter_map(|(flag, path)| {
         Some([flag.to_owned(), std::path::absolute(path.as_ref()?).ok()?.display().to_string()])
     });
-    files.flatten().chain(auth.insecure.then(|| "--insecure".to_owned())).collect()
+    let pool = address.map(|address| ["--coordinator".to_owned(), address.to_string()]);
+    pool.into_iter()
+        .chain(files)
+        .flatten()
+        .chain(auth.insecure.then(|| "--insecure".to_owned()))
+        .collect()
 }
 
 fn dialer_with(

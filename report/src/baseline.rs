@@ -67,7 +67,7 @@ impl Baseline {
         let mut baseline = Self { source, ..Self::default() };
         for variant in &state.variants {
             for case in variant.cases.iter().filter(|case| case.case.kind != CaseKind::Fault) {
-                let has_failed = case.process.is_some() && has_failed(variant, case);
+                let has_failed = case.process.is_some() && variant.has_failed(case);
                 baseline.add(&variant.heading.name, &case.case.id, has_failed);
             }
         }
@@ -88,7 +88,7 @@ impl Baseline {
             (None, "") => !self.failures.is_empty() && self.failures.values().all(has_it),
             (None, _) => self.failures.get("").is_some_and(has_it),
         };
-        match (has_failed(variant, case), had_failed) {
+        match (variant.has_failed(case), had_failed) {
             (true, true) => Some(Comparison::Known),
             (true, false) => Some(Comparison::New),
             (false, true) if case.outcome == Some(Outcome::Passed) => Some(Comparison::Fixed),
@@ -109,10 +109,6 @@ impl Baseline {
             }
         }
     }
-}
-
-fn has_failed(variant: &VariantState, case: &CaseState) -> bool {
-    case.outcome.is_some_and(Outcome::is_bad) || variant.known_failure(case).is_some()
 }
 
 impl FileVisitor for Baseline {}

@@ -69,9 +69,8 @@ impl FoldedTests {
 
 impl Rate {
     pub fn add(&mut self, variant: &VariantState, run: &CaseState) {
-        let is_known = variant.known_failure(run).is_some();
         self.runs += 1;
-        self.failures += usize::from(is_known || run.outcome.is_some_and(Outcome::is_bad));
+        self.failures += usize::from(variant.has_failed(run));
     }
 }
 

@@ -55,11 +55,11 @@ pub async fn restore(flags: RestoreFlags) -> Result<(), Failure> {
     })
 }
 
-fn pool(flags: &OperatorFlags) -> Result<Pool, Failure> {
+pub(super) fn pool(flags: &OperatorFlags) -> Result<Pool, Failure> {
     let dialer = access::pool_dialer(&flags.auth, &flags.tls, flags.coordinator.as_ref())?;
     dialer.map(Pool).ok_or_else(|| access::no_pool(""))
 }
 
-fn refused(error: ClientError) -> Failure {
+pub(super) fn refused(error: ClientError) -> Failure {
     if error.is_unknown_name() { Failure::usage(error) } else { Failure::broken(error) }
 }

@@ -268,6 +268,11 @@ impl VariantState {
         self.heading.known_failures.get(case.known_failure? as usize)
     }
 
+    /// Whether the case has failed, also if a known failure covers that.
+    pub fn has_failed(&self, case: &CaseState) -> bool {
+        case.outcome.is_some_and(Outcome::is_bad) || self.known_failure(case).is_some()
+    }
+
     /// Whether every test was skipped, under a policy that does not count that as a pass.
     pub fn has_only_skipped(&self) -> bool {
         let Self { heading, options, .. } = self;

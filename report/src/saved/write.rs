@@ -297,9 +297,9 @@ impl Serialize for Source<'_> {
         let mut tests = serializer.serialize_seq(None)?;
         let is_listed = |id: &&CaseId| {
             let case = &self.variant.cases[id.index()];
-            let has_failed =
-                case.outcome.is_some_and(Outcome::is_bad) || !case.failed_in.is_empty();
-            self.listing == Listing::All || has_failed || self.variant.known_failure(case).is_some()
+            self.listing == Listing::All
+                || self.variant.has_failed(case)
+                || !case.failed_in.is_empty()
         };
         for id in self.folded.cases.iter().filter(is_listed) {
             tests.serialize_element(&self.test(*id).map_err(S::Error::custom)?)?;

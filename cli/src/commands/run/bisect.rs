@@ -14,7 +14,6 @@ use chipherd_report::rerun::{self as search, Finding, ProcessHistory, Step, Tria
 use chipherd_report::{printable, repro};
 
 use super::own_daemons;
-use crate::access;
 use crate::commands::{print, submitter};
 use crate::failure::Failure;
 use crate::signals::StopSignals;
@@ -50,10 +49,7 @@ pub async fn bisect(flags: RawOptions) -> Result<Verdict, Failure> {
         return Ok(Verdict::Passed);
     }
     let state_dir = StateDir::open(options.general.state_dir.as_deref())?;
-    let (dialer, _coordinator) = match &options.hosts.coordinator {
-        Some(address) => (access::dialer(&options.auth, &options.tls_client, address)?, None),
-        None => own_daemons::start(&plan, None, state_dir.path(), None).await?,
-    };
+    let (dialer, _coordinator) = own_daemons::dial_or_start(&plan, state_dir.path()).await?;
     let mut rounds = Rounds {
         spec: spec::run_spec(&plan, None, submitter()).map_err(Failure::usage)?,
         plan: &plan,

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use chipherd_client::{Artifacts, Submission};
+use chipherd_client::{Artifacts, Pool, Submission};
 use chipherd_model::{RunId, Secrets, Stop, StopCause, VariantId, Verdict, text};
 use chipherd_plan::{baseline, program};
 use chipherd_report::{Commands, ReportSetup, Reporters, RunKind, Terminal};
@@ -11,17 +11,16 @@ use tokio::sync::mpsc;
 use super::events::{self, EventLoop};
 use super::reporters::check_distinct;
 use crate::access;
+use crate::commands::operate;
 use crate::failure::{Failure, on_this_host};
-use crate::flags::{FollowFlags, OperatorFlags};
+use crate::flags::FollowFlags;
 use crate::signals::StopSignals;
 
 pub async fn follow(flags: FollowFlags) -> Result<Verdict, Failure> {
     let baseline = flags.baseline.as_deref().and_then(baseline::from_file);
     let scratch = tempfile::tempdir().map_err(on_this_host).map_err(Failure::broken)?;
     let mut reporters = open_reporters(&flags, scratch.path())?;
-    let OperatorFlags { auth, tls, coordinator } = &flags.pool;
-    let dialer = access::pool_dialer(auth, tls, coordinator.as_ref())?;
-    let dialer = dialer.ok_or_else(|| access::no_pool(""))?;
+    let Pool(dialer) = operate::pool(&flags.pool)?;
     if let Some(folder) = flags.artifacts.as_ref()
         && folder.read_dir().map_or(folder.exists(), |mut entries| entries.next().is_some())
     {
@@ -31,9 +30,7 @@ pub async fn follow(flags: FollowFlags) -> Result<Verdict, Failure> {
         )));
     }
     let (run, mut signals) = (RunId(flags.run), StopSignals::listen()?);
-    let submission = Submission::watch(&dialer, run).await.map_err(|error| {
-        if error.is_unknown_name() { Failure::usage(error) } else { Failure::broken(error) }
-    })?;
+    let submission = Submission::watch(&dialer, run).await.map_err(operate::refused)?;
     reporters.begin(run, None, baseline);
 
     let (sender, batches) = mpsc::channel(1);
@@ -72,8 +69,7 @@ fn open_reporters(flags: &FollowFlags, scratch: &Path) -> Result<Reporters, Fail
     let (options, pool) = (&flags.reports.0, &flags.pool);
     check_distinct(options.paths().map(|(_, path)| path))?;
     let mut shell = vec![program(), "shell".into()];
-    shell.extend(pool.coordinator.iter().flat_map(|own| ["--coordinator".into(), own.to_string()]));
-    shell.extend(access::as_flags(&pool.auth, &pool.tls));
+    shell.extend(access::as_flags(pool.coordinator.as_ref(), &pool.auth, &pool.tls));
     let setup = ReportSetup {
         state_dir: scratch,
         saved_in: scratch,

@@ -12,7 +12,7 @@ use chipherd_worker::{Hardware, TreeCache, Worker, WorkerOptions, host_name};
 use tempfile::TempDir;
 
 use crate::failure::{Failure, on_this_host};
-use crate::hardware;
+use crate::{access, hardware};
 
 /// The socket by which `chipherd shell` reaches such a run, in a folder that only its user can enter.
 pub struct ShellSocket(TempDir);
@@ -41,6 +41,18 @@ impl ShellSocket {
 
 fn no_socket(error: std::io::Error) -> Failure {
     Failure::broken(format!("cannot make a socket in /tmp for --hold: {error}"))
+}
+
+/// The plan's pool, or else daemons of its own that no other worker joins.
+pub async fn dial_or_start(
+    plan: &Plan,
+    state_dir: &Path,
+) -> Result<(Dialer, Option<Coordinator>), Failure> {
+    let options = plan.options();
+    match &options.hosts.coordinator {
+        Some(address) => Ok((access::dialer(&options.auth, &options.tls_client, address)?, None)),
+        None => start(plan, None, state_dir, None).await,
+    }
 }
 
 pub async fn start(

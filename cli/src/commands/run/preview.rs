@@ -7,7 +7,6 @@ use chipherd_plan::{Plan, secrets};
 use chipherd_report::reuse_summary;
 
 use super::own_daemons;
-use crate::access;
 use crate::commands::submitter;
 use crate::failure::Failure;
 use crate::state_dir::StateDir;
@@ -28,10 +27,7 @@ pub async fn preview_reuse(plan: &Plan) -> Result<Vec<String>, Failure> {
     (spec.group, spec.min_workers) = (None, 1);
     let secrets = secrets::gather(&spec).map_err(Failure::usage)?;
     let _probe = SharedDiskProbe::add_to(&mut spec, plan, state_dir.path());
-    let (dialer, _coordinator) = match &options.hosts.coordinator {
-        Some(address) => (access::dialer(&options.auth, &options.tls_client, address)?, None),
-        None => own_daemons::start(plan, None, state_dir.path(), None).await?,
-    };
+    let (dialer, _coordinator) = own_daemons::dial_or_start(plan, state_dir.path()).await?;
     let tree = spec::tree_request(plan, &spec, state_dir.path());
     let submit = Submission::submit(&dialer, spec, secrets, tree.as_ref());
     let mut submission = submit.await.map_err(Failure::broken)?;

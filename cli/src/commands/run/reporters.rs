@@ -61,8 +61,7 @@ pub fn command_on_pool(plan: &Plan, command: &[&str]) -> Vec<String> {
     let mut words =
         Vec::from_iter([program()].into_iter().chain(command.iter().map(|word| word.to_string())));
     if let Some(address) = &options.hosts.coordinator {
-        words.extend(["--coordinator".into(), address.to_string()]);
-        words.extend(access::as_flags(&options.auth, &options.tls_client));
+        words.extend(access::as_flags(Some(address), &options.auth, &options.tls_client));
     }
     words
 }
