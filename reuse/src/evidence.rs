@@ -56,19 +56,15 @@ pub struct Evidence {
 
 impl Evidence {
     /// The process began at `began`, by the file system's clock. An input that has been written since
-    /// may not be what its tests saw. `changed_path` is a path of the tree that has.
+    /// may not be what its tests saw.
     pub fn gather(
         (process, context): (ProcessId, Digest),
         observation: &Observation,
         disk: &mut Disk,
         began: (i64, i64),
-        changed_path: Option<&Path>,
     ) -> Self {
         let mut table = InputTable::default();
         let mut number = |observed: &Observed| -> Result<Vec<u32>, String> {
-            if let Some(path) = changed_path {
-                return Err(format!("{} was written during the run", path.display()));
-            }
             let each = inputs_of(observed, disk)?.into_iter();
             each.map(|input| Ok(table.add(read(input, observed, disk, began)?))).collect()
         };
@@ -83,6 +79,12 @@ impl Evidence {
         };
         let files = observation.files.iter().map(|(key, own)| (key.clone(), set_of(own))).collect();
         Self { process, context, table, files }
+    }
+
+    /// Keeps all files from being recorded, since this path of the tree has been written.
+    pub fn reject(&mut self, changed: &Path) {
+        let why = format!("{} was written during the run", changed.display());
+        self.files.values_mut().for_each(|inputs| *inputs = Err(why.clone()));
     }
 }
 

@@ -1,15 +1,18 @@
 //! A `hashes` file, which saves reading unchanged files again on every run. It is only a
 //! cache: if it is missing or damaged, every file is read.
 
+use std::cmp::Reverse;
 use std::collections::HashMap;
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use std::sync::{Mutex, PoisonError};
 use std::time::SystemTime;
-use std::{fs, io};
+use std::{fs, io, thread};
 
 use chipherd_disk::{Draft, head, is_in_owned_folder};
 use chipherd_model::Digest;
+use serde::{Deserialize, Serialize};
 
 use crate::TreeError;
 use crate::stamp::{Stamp, hash_present_bytes};
@@ -21,13 +24,23 @@ const HEADER_OF_ANY_FORMAT: &[u8] = b"chipherd hashes ";
 /// A file that changed this recently is not cached, since a further change could get the same time.
 const RECENT_SECONDS: i64 = 2;
 
-type Hashes = HashMap<Vec<u8>, (Stamp, Digest)>;
+/// More threads than this would only wait for the disk, or for the largest file.
+const MAX_THREADS: usize = 8;
 
 pub struct HashCache {
-    loaded: Hashes,
-    /// The entries to save, which are those of the files that were asked for.
-    used: Hashes,
+    entries: HashMap<Vec<u8>, Entry>,
+    /// Whether the entries differ from the file's.
+    has_changed: bool,
     now_seconds: i64,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Entry {
+    stamp: Stamp,
+    digest: Digest,
+    /// Only the entries of files that were asked for are saved.
+    #[serde(skip)]
+    is_used: bool,
 }
 
 impl HashCache {
@@ -37,14 +50,15 @@ impl HashCache {
             (blake3::hash(entries).as_bytes() == checksum)
                 .then(|| postcard::from_bytes(entries).ok())?
         };
-        let loaded = fs::read(file).ok().and_then(decode).unwrap_or_default();
+        let entries = fs::read(file).ok().and_then(decode).unwrap_or_default();
         let now_seconds = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs() as i64;
-        Self { loaded, used: Hashes::new(), now_seconds }
+        Self { entries, has_changed: false, now_seconds }
     }
 
     /// Has every file read again.
     pub fn forget(&mut self) {
-        self.loaded.clear();
+        self.entries.clear();
+        self.has_changed = true;
     }
 
     /// The hash of the file at `path` below `root`, which was listed with `stamp`, and how many of its
@@ -55,22 +69,62 @@ impl HashCache {
         path: &OsStr,
         stamp: Stamp,
     ) -> Result<(Digest, u64), TreeError> {
-        let (digest, bytes) =
-            match self.used.get(path.as_bytes()).or(self.loaded.get(path.as_bytes())) {
-                Some((cached, digest)) if *cached == stamp => (*digest, stamp.size),
-                _ => hash_present_bytes(&root.join(path))?,
-            };
-        if stamp.changed.0 < self.now_seconds - RECENT_SECONDS {
-            self.used.insert(path.as_bytes().to_vec(), (stamp, digest));
+        if let Some(entry) = self.entries.get_mut(path.as_bytes()).filter(|own| own.stamp == stamp)
+        {
+            entry.is_used = true;
+            return Ok((entry.digest, stamp.size));
         }
+        let (digest, bytes) = hash_present_bytes(&root.join(path))?;
+        self.remember(path, stamp, digest);
         Ok((digest, bytes))
     }
 
-    pub fn save_if_changed(&self, file: &Path) -> io::Result<()> {
-        if self.used == self.loaded {
+    /// Hashes those of these files that it lacks on several cores, so that [`Self::digest`] has them.
+    /// A file that cannot be read is left for that to report.
+    pub fn fill<'a>(&mut self, files: impl IntoIterator<Item = &'a (PathBuf, Stamp)>) {
+        let is_missing = |(path, stamp): &&(PathBuf, Stamp)| {
+            let entry = self.entries.get(path.as_os_str().as_bytes());
+            self.may_keep(*stamp) && entry.is_none_or(|own| own.stamp != *stamp)
+        };
+        let mut missing = Vec::from_iter(files.into_iter().filter(is_missing));
+        missing.sort_by_key(|(_, stamp)| Reverse(stamp.size));
+        let cores = thread::available_parallelism().map_or(1, usize::from);
+        let threads = cores.min(MAX_THREADS).min(missing.len());
+        let shared = Mutex::new((missing.into_iter(), self));
+        let lock = || shared.lock().unwrap_or_else(PoisonError::into_inner);
+        let hash_all = || {
+            for (path, stamp) in std::iter::from_fn(|| lock().0.next()) {
+                if let Ok((digest, _)) = hash_present_bytes(path) {
+                    lock().1.remember(path.as_os_str(), *stamp, digest);
+                }
+            }
+        };
+        thread::scope(|scope| {
+            // If a thread cannot be started, the others do its part.
+            (1..threads).for_each(|_| drop(thread::Builder::new().spawn_scoped(scope, hash_all)));
+            hash_all();
+        });
+    }
+
+    fn may_keep(&self, stamp: Stamp) -> bool {
+        stamp.changed.0 < self.now_seconds - RECENT_SECONDS
+    }
+
+    fn remember(&mut self, path: &OsStr, stamp: Stamp, digest: Digest) {
+        if self.may_keep(stamp) {
+            self.entries.insert(path.as_bytes().into(), Entry { stamp, digest, is_used: true });
+            self.has_changed = true;
+        }
+    }
+
+    pub fn save_if_changed(&mut self, file: &Path) -> io::Result<()> {
+        if !std::mem::take(&mut self.has_changed) {
             return Ok(());
         }
-        let entries = postcard::to_stdvec(&self.used).map_err(io::Error::other)?;
+        let used = Vec::from_iter(self.entries.iter().filter(|(_, entry)| entry.is_used));
+        // An entry that is left out now may be asked for later.
+        self.has_changed = used.len() < self.entries.len();
+        let entries = postcard::to_stdvec(&used).map_err(io::Error::other)?;
         let bytes = [HEADER, blake3::hash(&entries).as_bytes(), &entries].concat();
         let has_header =
             |path: &Path| head(path, HEADER.len() as u64).starts_with(HEADER_OF_ANY_FORMAT);
@@ -83,6 +137,26 @@ mod tests {
     use super::*;
 
     #[test]
+    fn filling_gives_each_file_its_own_hash_and_leaves_an_unreadable_one() {
+        let folder = tempfile::tempdir().unwrap();
+        let file = |size: usize| {
+            let path = folder.path().join(size.to_string());
+            fs::write(&path, "x".repeat(size)).unwrap();
+            (path.clone(), Stamp::of(&path.metadata().unwrap()))
+        };
+        let files = Vec::from_iter((0..50).map(file));
+        fs::remove_file(&files[0].0).unwrap();
+        let mut cache = HashCache { now_seconds: i64::MAX, ..HashCache::load(Path::new("")) };
+        cache.fill(&files);
+        drop(folder);
+        for (size, (path, stamp)) in files.iter().enumerate() {
+            let found = cache.digest(Path::new(""), path.as_os_str(), *stamp).ok();
+            let expected = Digest(blake3::hash("x".repeat(size).as_bytes()).into());
+            assert_eq!(found, (size > 0).then_some((expected, size as u64)));
+        }
+    }
+
+    #[test]
     fn no_flipped_bit_gives_a_wrong_hash() {
         let folder = tempfile::tempdir().unwrap();
         let (file, name) = (folder.path().join("hashes"), OsStr::new("a.py"));
@@ -91,7 +165,7 @@ mod tests {
         let mut cache = HashCache { now_seconds: i64::MAX, ..HashCache::load(&file) };
         let expected = cache.digest(folder.path(), name, stamp).unwrap();
         cache.save_if_changed(&file).unwrap();
-        assert_eq!(HashCache::load(&file).loaded.len(), 1);
+        assert_eq!(HashCache::load(&file).entries.len(), 1);
 
         let whole = fs::read(&file).unwrap();
         for index in 0..whole.len() {

@@ -6,6 +6,7 @@ use std::io::ErrorKind;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
+use chipherd_model::Digest;
 use chipherd_tree::{HashCache, Stamp};
 use walkdir::WalkDir;
 
@@ -77,7 +78,7 @@ impl Disk<'_> {
             Input::Importables(_) if metadata.is_dir() => self.importables(&path),
             Input::File(_) if !metadata.is_dir() => Err("it is no plain file".into()),
             _ if metadata.is_file() => Ok(found(
-                [&metadata.len().to_le_bytes()[..], &may_run(&metadata)],
+                [&metadata.len().to_le_bytes()[..], &may_run(Stamp::of(&metadata))],
                 changed(&metadata),
             )),
             _ => Ok(found(["folder"], FileTime::default())),
@@ -100,35 +101,28 @@ impl Disk<'_> {
     }
 
     fn file(&mut self, path: &Path, metadata: &Metadata) -> Result<Reading, Failure> {
-        if metadata.len() > MAX_FILE_BYTES {
+        let stamp = Stamp::of(metadata);
+        Ok(found([&self.digest(path, stamp)?.0[..], &may_run(stamp)], stamp.changed))
+    }
+
+    fn digest(&mut self, path: &Path, stamp: Stamp) -> Result<Digest, Failure> {
+        if stamp.size > MAX_FILE_BYTES {
             return Err(format!("it has more than {} GiB", MAX_FILE_BYTES >> 30).into());
         }
-        let (digest, _) =
-            self.hashes.digest(Path::new(""), path.as_os_str(), Stamp::of(metadata))?;
-        Ok(found([&digest.0[..], &may_run(metadata)], changed(metadata)))
+        Ok(self.hashes.digest(Path::new(""), path.as_os_str(), stamp)?.0)
     }
 
     /// Native code and subprocesses may use any file of a package, so all of them count.
     fn packages(&mut self, folder: &Path) -> Result<Reading, Failure> {
-        // The standard library's folder holds the base interpreter's packages, which are an input of
-        // their own if they are used, and its own tests.
-        let has_stdlib = folder.join("os.py").is_file();
-        let counts = |entry: &walkdir::DirEntry| {
-            let is_apart = ["site-packages", "test"].map(OsStr::new).contains(&entry.file_name());
-            !(is_cache(entry.file_name()) || (has_stdlib && entry.depth() == 1 && is_apart))
-        };
-        let walk = WalkDir::new(folder).follow_links(true).sort_by_file_name();
+        let files = files_of_packages(folder)?;
+        self.hashes.fill(files.iter().filter(|(_, stamp)| stamp.size <= MAX_FILE_BYTES));
         let (mut parts, mut newest) = (Vec::new(), FileTime::default());
-        // An error is a link that leads nowhere or in a circle, or a folder closed to the tests too.
-        for entry in walk.into_iter().filter_entry(counts).flatten() {
-            if entry.file_type().is_file() {
-                let name = entry.path().strip_prefix(folder)?.as_os_str().as_encoded_bytes();
-                let file = self.file(entry.path(), &entry.metadata()?)?;
-                newest = newest.max(file.changed);
-                parts.extend([name.to_vec(), file.fingerprint.as_ref().to_vec()]);
-            }
+        for (path, stamp) in &files {
+            let name = &path.as_os_str().as_encoded_bytes()[folder.as_os_str().len()..];
+            parts.extend([name, &[0], &self.digest(path, *stamp)?.0, &may_run(*stamp)].concat());
+            newest = newest.max(stamp.changed);
         }
-        Ok(found(parts, newest))
+        Ok(found([parts], newest))
     }
 
     fn listing(&self, folder: &Path, metadata: &Metadata) -> Result<Reading, Failure> {
@@ -166,8 +160,8 @@ fn changed(metadata: &Metadata) -> FileTime {
     (metadata.ctime(), metadata.ctime_nsec())
 }
 
-fn may_run(metadata: &Metadata) -> [u8; 1] {
-    [u8::from(metadata.mode() & 0o100 != 0)]
+fn may_run(stamp: Stamp) -> [u8; 1] {
+    [u8::from(stamp.mode & 0o100 != 0)]
 }
 
 fn found(parts: impl IntoIterator<Item = impl AsRef<[u8]>>, changed: FileTime) -> Reading {
@@ -184,6 +178,26 @@ fn unusable(error: ErrorKind) -> Option<Reading> {
             changed: FileTime::default(),
         }
     })
+}
+
+/// In a fixed order. Each path begins with `folder`.
+fn files_of_packages(folder: &Path) -> Result<Vec<(PathBuf, Stamp)>, walkdir::Error> {
+    // The standard library's folder holds the base interpreter's packages, which are an input of
+    // their own if they are used, and its own tests.
+    let has_stdlib = folder.join("os.py").is_file();
+    let counts = |entry: &walkdir::DirEntry| {
+        let is_apart = ["site-packages", "test"].map(OsStr::new).contains(&entry.file_name());
+        !(is_cache(entry.file_name()) || (has_stdlib && entry.depth() == 1 && is_apart))
+    };
+    // An error is a link that leads nowhere or in a circle, or a folder closed to the tests too.
+    let walk = WalkDir::new(folder).follow_links(true).into_iter().filter_entry(counts).flatten();
+    let stamped = |entry: walkdir::DirEntry| {
+        entry.metadata().map(|metadata| (entry.into_path(), Stamp::of(&metadata)))
+    };
+    let files = walk.filter(|entry| entry.file_type().is_file()).map(stamped);
+    let mut files = files.collect::<Result<Vec<_>, _>>()?;
+    files.sort_unstable_by(|(one, _), (other, _)| one.as_os_str().cmp(other.as_os_str()));
+    Ok(files)
 }
 
 fn entries_of(folder: &Path) -> std::io::Result<Vec<PathBuf>> {

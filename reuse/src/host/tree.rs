@@ -1,6 +1,7 @@
 //! The tree as it is before the tests, and whether it is still so after them.
 
 use std::collections::BTreeMap;
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use chipherd_tree::{HashCache, Stamp, TreeError, failed};
@@ -8,50 +9,66 @@ use chipherd_tree::{HashCache, Stamp, TreeError, failed};
 use super::is_cache;
 use crate::Fingerprint;
 
-/// Folders have no stamp, since theirs changes with each cache that is written into them.
 #[derive(Debug, PartialEq)]
 pub struct TreeSnapshot {
     root: PathBuf,
-    stamps: BTreeMap<PathBuf, Option<Stamp>>,
+    entries: BTreeMap<OsString, Entry>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Entry {
+    File(Stamp),
+    Link(Stamp),
+    /// A folder has no stamp, since that changes with each cache that is written into it.
+    Folder,
 }
 
 impl TreeSnapshot {
     /// `paths` are relative to `root`. Those that are missing are left out.
     pub fn take(root: &Path, paths: impl Iterator<Item = PathBuf>) -> Self {
-        let stamp = |path: PathBuf| {
-            let metadata = root.join(&path).symlink_metadata().ok()?;
-            Some((path, (!metadata.is_dir()).then(|| Stamp::of(&metadata))))
+        let entry = |path: PathBuf| {
+            let entry = match root.join(&path).symlink_metadata().ok()? {
+                metadata if metadata.is_dir() => Entry::Folder,
+                metadata if metadata.is_symlink() => Entry::Link(Stamp::of(&metadata)),
+                metadata => Entry::File(Stamp::of(&metadata)),
+            };
+            Some((path.into(), entry))
         };
         let counts = |path: &PathBuf| !path.iter().any(|name| is_cache(name) || name == ".git");
-        Self { root: root.into(), stamps: paths.filter(counts).filter_map(stamp).collect() }
+        Self { root: root.into(), entries: paths.filter(counts).filter_map(entry).collect() }
     }
 
     pub fn fingerprints(
         &self,
         hashes: &mut HashCache,
     ) -> Result<BTreeMap<String, Fingerprint>, TreeError> {
-        let entry = |(path, stamp): (&PathBuf, &Option<Stamp>)| {
+        let files = self.entries.iter().filter_map(|(path, entry)| match entry {
+            Entry::File(stamp) => Some((self.root.join(path), *stamp)),
+            _ => None,
+        });
+        hashes.fill(&Vec::from_iter(files));
+        let fingerprint = |(path, entry): (&OsString, &Entry)| {
             let absolute = self.root.join(path);
-            let fingerprint = match stamp {
-                None => Fingerprint::of("folder"),
-                Some(_) if absolute.is_symlink() => {
+            let fingerprint = match entry {
+                Entry::Folder => Fingerprint::of("folder"),
+                Entry::Link(_) => {
                     let target = absolute.read_link().map_err(failed("read", &absolute))?;
                     Fingerprint::of_parts([b"link", target.as_os_str().as_encoded_bytes()])
                 }
-                Some(stamp) => {
+                Entry::File(stamp) => {
                     let (digest, _) = hashes.digest(Path::new(""), absolute.as_os_str(), *stamp)?;
                     Fingerprint::of_parts([&digest.0[..], &[u8::from(stamp.mode & 0o100 != 0)]])
                 }
             };
-            Ok((name_of(path), fingerprint))
+            Ok((name_of(path.as_ref()), fingerprint))
         };
-        self.stamps.iter().map(entry).collect()
+        self.entries.iter().map(fingerprint).collect()
     }
 
     /// A path that has been written, added or removed, even if it has its old contents again.
     pub fn first_change<'a>(&'a self, later: &'a Self) -> Option<&'a Path> {
-        let mut paths = self.stamps.keys().chain(later.stamps.keys());
-        paths.find(|path| self.stamps.get(*path) != later.stamps.get(*path)).map(PathBuf::as_path)
+        let mut paths = self.entries.keys().chain(later.entries.keys());
+        paths.find(|path| self.entries.get(*path) != later.entries.get(*path)).map(Path::new)
     }
 }
 

@@ -4,6 +4,7 @@
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 use std::sync::{Mutex, PoisonError};
+use std::{io, thread};
 
 use chipherd_model::paths::normalize;
 use chipherd_model::{Digest, ProcessId, ReuseSpec, Start};
@@ -54,9 +55,10 @@ impl ReuseState {
         let hashes_file = host.state_dir.join(format!("hashes-{python}"));
         let mut hashes = HashCache::load(&hashes_file);
         as_test_user(host.account.as_ref(), move || {
-            let (root, tree) = snapshot(spec, host, environment)?;
+            let (listed, search_path) =
+                both(|| snapshot(spec, host, environment), || SearchPath::of(environment))?;
+            let ((root, tree), search_path) = (listed?, search_path?);
             let variables = facts::variables(environment, &root);
-            let search_path = SearchPath::of(environment)?;
             let facts = facts::facts(host, start, environment, &search_path, &root);
             let context = Context::new(facts, &variables, tree.fingerprints(&mut hashes)?);
             let (spec, hashes) = (spec.clone(), hashes.into());
@@ -115,9 +117,14 @@ impl ReuseState {
         let context = serde_json::to_vec(&self.context)?;
         let context_digest = Source::memory(context.clone()).digest;
         let evidence = self.with_disk(host, |disk| -> Result<_, ReuseError> {
-            let (_, tree) = snapshot(&self.spec, host, environment)?;
-            let changed = self.tree.first_change(&tree);
-            Ok(Evidence::gather((process, context_digest), &observation, disk, began, changed))
+            let (listed, mut evidence) = both(
+                || snapshot(&self.spec, host, environment),
+                || Evidence::gather((process, context_digest), &observation, disk, began),
+            )?;
+            if let Some(changed) = self.tree.first_change(&listed?.1) {
+                evidence.reject(changed);
+            }
+            Ok(evidence)
         })??;
         let blobs = [context, serde_json::to_vec(&evidence)?];
         if blobs.iter().any(|blob| environment.mask.finds_secret_in(blob)) {
@@ -127,6 +134,17 @@ impl ReuseState {
         coordinator.upload(&blobs).await?;
         Ok(Some(blobs[1].digest))
     }
+}
+
+/// Does both at once, since the run waits for them. A new thread has the rights of its parent.
+fn both<A: Send, B>(
+    one: impl FnOnce() -> A + Send,
+    other: impl FnOnce() -> B,
+) -> io::Result<(A, B)> {
+    thread::scope(|scope| {
+        let (one, other) = (thread::Builder::new().spawn_scoped(scope, one)?, other());
+        Ok((one.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)), other))
+    })
 }
 
 /// The tree's root, and its files without those that the run ignores or writes.

@@ -15,6 +15,7 @@ import pytest
 
 from ..introspection.modules import is_project_module, namespace
 from ..introspection.sources import Source, names_in_packages_of
+from ..introspection.variable_reads import unobserved_copy
 from . import heap
 from .import_system import ImportSystem
 from .patches import Patches
@@ -25,7 +26,7 @@ class ImportContext:
         self._config = config
         self._folder = os.getcwd()
         #: The variables as imports have left them, without the tests' changes.
-        self.environment = dict(os.environ)
+        self.environment = unobserved_copy()
         self._filters = list(warnings.filters)
         self._imports, self._patches = ImportSystem(), Patches()
 
@@ -65,13 +66,13 @@ class ImportContext:
 
     @contextlib.contextmanager
     def _environment_restored(self) -> Iterator[None]:
-        tests_state, before = dict(os.environ), self.environment
+        tests_state, before = unobserved_copy(), self.environment
         _set_environment(before)
         try:
             yield
         finally:
             # As under pytest, what an import sets is there for later imports and for the tests.
-            after = self.environment = dict(os.environ)
+            after = self.environment = unobserved_copy()
             changed = {name for name, _ in before.items() ^ after.items()}
             kept = {name: value for name, value in tests_state.items() if name not in changed}
             _set_environment(kept | {name: after[name] for name in changed & after.keys()})
@@ -118,7 +119,7 @@ def _own_names(module: str) -> Iterator[str]:
 
 
 def _set_environment(wanted: dict[str, str]) -> None:
-    now = dict(os.environ)
+    now = unobserved_copy()
     for name in now.keys() - wanted.keys():
         del os.environ[name]
     os.environ.update(wanted.items() - now.items())

@@ -47,6 +47,8 @@ class Graph:
         self._test_file = _NO_MODULE
         self._modules: dict[object, tuple[_Role, Node]] = {}
         self._main_thread = threading.get_ident()
+        #: Whether a doctest has run. Only its code tells a doctest's frame from its module's.
+        self.has_doctests = False
 
     def enter(self, key: str, path: str) -> None:
         self.current, self._test_file = self._of_file[key], ("file", path)
@@ -63,6 +65,8 @@ class Graph:
         path = namespace.get("__file__")
         if type(path) is not str:
             path = None
+        elif known := self._modules.get(path):
+            return known
         key = path or namespace.get("__name__")
         if type(key) is not str:
             return "transparent", _NO_MODULE
@@ -87,17 +91,18 @@ class Graph:
         found: list[Node] = []
         # Decorators and fixtures' wrappers further out would tie all files together.
         up_to_own = up_to_test = 0
+        # Each use of `f_code` is an audit event, and so is avoided.
         while frame:
             role, node = self.module_of(frame.f_globals)
             if role == "runner":
                 break
-            if frame.f_code.co_filename.startswith("<doctest "):
+            if self.has_doctests and frame.f_code.co_filename.startswith("<doctest "):
                 role, node = "own", self._test_file
             if role != "transparent":
                 found.append(node)
                 up_to_own = len(found) if role == "own" else up_to_own
                 up_to_test = len(found) if node == self._test_file else up_to_test
-                if frame.f_code.co_name == "<module>" and (role == "own" or not up_to_own):
+                if (role == "own" or not up_to_own) and frame.f_code.co_name == "<module>":
                     return found, role == "library"
             frame = frame.f_back
         found = found[: up_to_test or up_to_own or None]

@@ -1,6 +1,7 @@
 """Notes each import, also of a module that is loaded already, which no audit event tells of."""
 
 import builtins
+import functools
 import importlib
 import os
 import sys
@@ -94,7 +95,11 @@ class Imports:
 
     def _on_exec(self, code: object) -> None:
         """A module's code may also be run by `runpy`, or by a loader that the suite has made."""
-        if type(code) is CodeType and not code.co_filename.startswith("<"):
+        if type(code) is not CodeType:
+            return
+        if code.co_filename.startswith("<doctest "):
+            self._graph.has_doctests = True
+        elif not code.co_filename.startswith("<"):
             node: Node = "file", os.path.abspath(code.co_filename)
             self._graph.add(self._graph.users(self._get_frame())[0], node)
             if not node[1].startswith(self._graph.libraries):
@@ -102,27 +107,36 @@ class Imports:
 
     def _modules(self, name: str, fromlist: tuple[Any, ...]) -> list[Node]:
         """The module, the packages around it, and its submodules that the statement names."""
-        parts = name.split(".")
+        modules, origins, module_of = sys.modules, self._origins, self._graph.module_of
         if "*" in fromlist:
-            exported: Any = namespace(sys.modules.get(name)).get("__all__")
-            fromlist = tuple(exported) if type(exported) in (list, tuple) else ()
-        names = [".".join(parts[:end]) for end in range(1, len(parts) + 1)]
-        names += [f"{name}.{item}" for item in fromlist]
-        nodes: list[Node] = []
+            exported: Any = namespace(modules.get(name)).get("__all__")
+            fromlist = tuple(map(str, exported)) if type(exported) in (list, tuple) else ()
+        names, implied = _names(name, fromlist)
+        nodes = [*implied]
         for each in names:
-            last = each.rpartition(".")[2]
-            if last.startswith("test_") or last.endswith("_test"):
-                nodes.append(("name", last))
-            # Only so does `multiprocessing`, or a fork of it, start a process with no audit event.
-            if last.startswith("popen_"):
-                nodes.append(("subprocess", ""))
-            if each in self._origins:
-                nodes.append(self._origins[each])
-            if (module := sys.modules.get(each)) is not None:
-                role, node = self._graph.module_of(namespace(module))
+            if each in origins:
+                nodes.append(origins[each])
+            if (module := modules.get(each)) is not None:
+                role, node = module_of(namespace(module))
                 if role in ("own", "library"):
                     nodes.append(node)
         return nodes
+
+
+@functools.cache
+def _names(name: str, fromlist: tuple[Any, ...]) -> tuple[tuple[str, ...], tuple[Node, ...]]:
+    """The modules that a statement may import, and the inputs that follow from their names."""
+    parts = name.split(".")
+    names = [".".join(parts[:end]) for end in range(1, len(parts) + 1)]
+    names += [f"{name}.{item}" for item in fromlist]
+    implied: list[Node] = []
+    for last in (*parts, *map(str, fromlist)):
+        if last.startswith("test_") or last.endswith("_test"):
+            implied.append(("name", last))
+        # Only so does `multiprocessing`, or a fork of it, start a process with no audit event.
+        if last.startswith("popen_"):
+            implied.append(("subprocess", ""))
+    return tuple(names), tuple(implied)
 
 
 def _resolve(name: object, package: object, level: int) -> str:

@@ -36,7 +36,9 @@ class _Code:
                 self.words.update(each.co_names)
                 self.looks_up_modules |= "modules" in each.co_names and _looks_up_modules(each)
         self.strings = set(filter(_DOTTED_NAME.fullmatch, self.strings))
-        self.words = {*re.split("[.: ]", " ".join(self.words | self.strings))}
+        self.words = {
+            *" ".join((*self.words, *self.strings)).replace(".", " ").replace(":", " ").split()
+        }
 
 
 class Mentions:

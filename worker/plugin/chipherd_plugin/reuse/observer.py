@@ -1,5 +1,6 @@
 """Follows which test file is being imported or run, and writes what each has depended on."""
 
+import functools
 import json
 import linecache
 import os
@@ -57,12 +58,11 @@ class InputObserver:
         self._current = file
         self._imports.noted.clear()
         self._graph.enter(file.key, str(file.path))
-        _forget_source_lines()
+        _forget_source_lines(self._graph.libraries)
         if file.path.suffix != ".py":  # `--reuse-ignore` may cover the next such file.
             self._graph.common.add(("listing", str(file.path.parent)))
         # With `--import-mode importlib`, pytest loads these without importing them.
-        packages = (folder / "__init__.py" for folder in file.path.parents)
-        paths = [file.path, *filter(Path.is_file, packages)]
+        paths = [file.path, *_packages_around(file.path.parent)]
         self._graph.current |= {("name", file.path.stem), *(("file", str(own)) for own in paths)}
 
     def pytest_collect_file(self, file_path: Path) -> None:
@@ -143,8 +143,13 @@ class InputObserver:
         return {"kind": kind, "name": name, "existed": self._accesses.existed.get(name)}
 
 
-def _forget_source_lines() -> None:
+@functools.cache
+def _packages_around(folder: Path) -> list[Path]:
+    return [path for each in (folder, *folder.parents) if (path := each / "__init__.py").is_file()]
+
+
+def _forget_source_lines(libraries: tuple[str, ...]) -> None:
     """Makes `linecache` open files again. The entries that have no time are no files."""
     for path, entry in linecache.cache.copy().items():
-        if len(entry) == 4 and entry[1] is not None:
+        if len(entry) == 4 and entry[1] is not None and not entry[3].startswith(libraries):
             linecache.cache.pop(path, None)
