@@ -23,7 +23,7 @@ inputs:
     description: The history file to cache, absolute or from the working directory. If empty, none is cached.
     default: .chipherd/history.sqlite
   history-key:
-    description: Jobs with the same key share a history and a compilation cache.
+    description: Jobs with the same key share a history, a compilation cache and the records of `--reuse`.
     default: ${{ github.job }}-${{ strategy.job-index }}
   compile-cache-folder:
     description: >-
@@ -33,6 +33,11 @@ inputs:
   compile-cache-read-only:
     description: If true, nothing that the run compiles is saved, or reaches a pool. The default is true for a pull request.
     default: ${{ github.event.pull_request != null }}
+  reuse-folder:
+    description: >-
+      The folder of the records of `--reuse` to cache, absolute or from the working directory. If empty,
+      none is cached.
+    default: .chipherd/reuse
   reuse-read-only:
     description: If true, the run leaves no records for `--reuse`. The default is true for a pull request.
     default: ${{ github.event.pull_request != null }}
@@ -86,6 +91,24 @@ runs:
         key: chipherd-compilations-${{ inputs.history-key }}-
         restore-keys: chipherd-compilations-${{ inputs.history-key }}-
 
+    - name: Locate the records
+      id: records-before
+      if: inputs.install-only != 'true' && inputs.reuse-folder != ''
+      shell: bash
+      env:
+        CACHED: ${{ inputs.reuse-folder }}
+        WORKING_DIRECTORY: ${{ inputs.working-directory }}
+      run: exec "$GITHUB_ACTION_PATH/scripts/action-locate"
+
+    - name: Restore the records
+      id: records
+      if: steps.records-before.outcome == 'success'
+      uses: actions/cache/restore@v4
+      with:
+        path: ${{ steps.records-before.outputs.path }}
+        key: chipherd-records-${{ inputs.history-key }}-
+        restore-keys: chipherd-records-${{ inputs.history-key }}-
+
     - name: Run the tests
       id: tests
       if: inputs.install-only != 'true'
@@ -108,6 +131,8 @@ runs:
         if [[ $RECORDS_NOTHING = true && $(chipherd run --help) = *--reuse-read-only* ]]; then
           args=(--reuse-read-only "${args[@]}")
         fi
+        # These differ between a pull request and its branch, and `--reuse` compares variables.
+        unset ONLY_READS RECORDS_NOTHING
         echo "process=$$ $(cut -d ' ' -f 22 /proc/$$/stat)" >>"$GITHUB_OUTPUT"
         exec chipherd run "${args[@]}"
 
@@ -153,3 +178,21 @@ runs:
       with:
         path: ${{ steps.compilations-before.outputs.path }}
         key: chipherd-compilations-${{ inputs.history-key }}-${{ steps.compilations-after.outputs.listing }}
+
+    - name: Look for the records
+      id: records-after
+      if: ${{ !cancelled() && steps.records.outcome == 'success' && inputs.reuse-read-only != 'true' }}
+      shell: bash
+      env:
+        CACHED: ${{ inputs.reuse-folder }}
+        WORKING_DIRECTORY: ${{ inputs.working-directory }}
+      run: exec "$GITHUB_ACTION_PATH/scripts/action-locate"
+
+    - name: Save the records
+      if: >-
+        ${{ !cancelled() && steps.records-after.outputs.listing != ''
+        && !endsWith(steps.records.outputs.cache-matched-key, steps.records-after.outputs.listing) }}
+      uses: actions/cache/save@v4
+      with:
+        path: ${{ steps.records-before.outputs.path }}
+        key: chipherd-records-${{ inputs.history-key }}-${{ steps.records-after.outputs.listing }}

@@ -19,6 +19,7 @@ import yaml
 from support.compilers import COMPILES_A_KERNEL, write_fake_triton
 from support.pool import require
 from support.project import CHIPHERD, REPOSITORY, wait_until
+from support.reuse import prepare, write_tests
 from support.wheels import write_wheel
 
 ACTION = yaml.safe_load((REPOSITORY / "action.yml").read_text())
@@ -159,6 +160,38 @@ def test_compilations_are_saved_under_their_listing_and_a_pull_request_adds_none
     installed.outputs("Locate the compilations")
     for step in ("Restore the compilations", "Save the compilations"):
         assert len(os.listdir(project.root / installed.expand(STEPS[step]["with"]["path"]))) == 2
+
+
+def test_a_pull_request_reuses_the_passes_of_an_earlier_job_and_records_none(project, job):
+    with zipfile.ZipFile(write_wheel(project.root / "dist", "chipherd", 1), "a") as wheel:
+        wheel.write(job.launcher, "chipherd-1.0.data/scripts/chipherd")
+    prepare(project)
+    write_tests(project, a="pass")
+    temporary, cache = project.scratch / "temporary", project.scratch / "cache"
+    project.env["RUNNER_TEMP"] = str(temporary)
+    cache.mkdir()
+
+    def is_reused_in_a_new_job(only_reads):
+        for folder in (temporary, project.root / ".chipherd"):
+            shutil.rmtree(folder, ignore_errors=True)
+        temporary.mkdir()
+        job.path_file.write_text("")
+        assert job.install(wheel="dist/*.whl").code == 0
+        job.start("Locate the records").wait()
+        job.outputs("Locate the records")
+        restored, saved = (
+            project.root / job.expand(STEPS[step]["with"]["path"])
+            for step in ("Restore the records", "Save the records")
+        )
+        shutil.copytree(cache, restored)
+        run = job.run("--reuse passes", reuse_read_only=only_reads).wait()
+        assert run.code == job.start("Look for the records").wait().code == 0
+        if job.outputs("Look for the records").get("listing"):
+            shutil.copytree(saved, cache, dirs_exist_ok=True)
+        return "1 of them reused" in run.output
+
+    assert "pull_request" in ACTION["inputs"]["reuse-read-only"]["default"]
+    assert list(map(is_reused_in_a_new_job, ["true", "false", "true"])) == [False, False, True]
 
 
 def test_a_history_may_lie_outside_the_workspace(project, job):
