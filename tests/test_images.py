@@ -59,6 +59,29 @@ def test_a_container_has_the_images_variables_and_what_was_asked_for(project, po
     assert found.returncode == 1
 
 
+def test_a_pass_in_a_container_is_reused_until_its_module_volume_or_image_changes(project, podman):
+    podman.publish("reused:1")
+    podman.publish("reused:2")
+    data = project.scratch / "data"
+    data.mkdir()
+    (data / "set").write_text("1")
+    project.write("lib.py", "N = 1")
+    project.write("test_a.py", "import lib\ndef test_a(): assert lib.N == 1")
+    project.write("test_b.py", "def test_b(): assert open('/data/set').read() == '1'")
+
+    def run(tag=1):
+        flags = f"--image=registry.example/reused:{tag}", f"--volumes={data}:/data:ro"
+        return project.chipherd("run", "--simulate=1", "--reuse=passes", *flags).wait().output
+
+    assert "2 passed in" in run()
+    assert "2 passed, 2 of them reused" in run()
+    assert "the image has changed" in run(tag=2)
+    project.write("lib.py", "N = 22")
+    assert "1 failed, 1 passed, 1 of them reused" in run()
+    (data / "set").write_text("2")
+    assert "2 failed in" in run()
+
+
 @pytest.mark.parametrize("kind", ["tpu", "gpu"])
 def test_a_container_has_its_leases_gpus_or_all_chips(project, podman, kind):
     podman.publish("plain:2")

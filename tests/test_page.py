@@ -8,6 +8,7 @@ import signal
 from playwright.sync_api import expect
 from support.browser import MARKUP, PHONE, check_screen
 from support.project import wait_until
+from support.reuse import prepare, reuse, write_tests
 
 SUITE = f"""
     import warnings
@@ -148,6 +149,21 @@ def test_a_page_shows_the_selection_the_baseline_known_failures_and_rates(projec
     assert "1 of 4 runs failed (25%)" in page.inner_text("#causes")
     assert "Add the run's --env" in page.inner_text("#causes")
     assert "driver 580" in page.inner_text("#notes")
+    check_screen(page)
+
+
+def test_a_reused_test_is_marked_with_the_run_that_passed_it(project, browser):
+    prepare(project)
+    write_tests(project, a="pass")
+    reuse(project, "--json=.chipherd/first.json")
+    first = json.loads((project.root / ".chipherd/first.json").read_text())["id"]
+    write_tests(project, b="pass")
+    assert reuse(project, "--html=run.html").ran == "b"
+    page = browser.open(project.root / "run.html")
+    assert "2 passed; among them 1 reused" in page.inner_text("#counts")
+    marked = page.locator("#tests details", has=page.locator(".tag", has_text="reused"))
+    marked.locator("summary").click()
+    expect(marked).to_contain_text(re.compile(rf"test_a.py::test_it.*in run {first}, and reused"))
     check_screen(page)
 
 

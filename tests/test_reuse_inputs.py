@@ -33,14 +33,15 @@ def test_each_kind_of_input_reruns_only_the_file_that_has_used_it(project):
         g="pytest.importorskip('named')",
         h="os.environ.get('GITHUB_SHA')",
         i="os.symlink(spy.FOLDER / 'outside/module.py', tmp_path / 'a'); open(tmp_path / 'a')",
+        j="os.environb.get(b'GITHUB_SHA')",
         z="(tmp_path / 'a').write_text('1'); (tmp_path / 'a').read_text()",
     )
-    assert reuse(project).ran == "abcdefghiz"
+    assert reuse(project).ran == "abcdefghijz"
     assert reuse(project, env={"GITHUB_RUN_ID": "2"}).ran == ""
     new = [outside / "absent", outside / "folder/new"]
     for path in [*inputs, *new, *map(project.root.joinpath, ("text.py", "script.py", "named.py"))]:
         path.write_text("2")
-    assert reuse(project, env={"GITHUB_SHA": "2"}).ran == "abcdefghi"
+    assert reuse(project, env={"GITHUB_SHA": "2"}).ran == "abcdefghij"
 
 
 def test_a_module_counts_if_it_is_reached_without_an_import_after_another_file_loaded_it(project):

@@ -136,6 +136,15 @@ impl Hardware {
         self.inventory.per_device()
     }
 
+    /// Whether a core is left over when each device, or else each CPU slot, is in use.
+    pub(crate) fn has_spare_core(&self) -> bool {
+        let processes = match self.inventory.devices.len() as u32 {
+            0 => self.cpu_slots(),
+            devices => devices.saturating_mul(self.per_device()),
+        };
+        self.host.cores > processes
+    }
+
     /// The memory of the smallest device, or 0 if unknown.
     pub(crate) fn device_memory_bytes(&self) -> u64 {
         self.inventory.devices.iter().map(|device| device.memory_bytes).min().unwrap_or(0)

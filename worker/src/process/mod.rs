@@ -187,7 +187,7 @@ impl<'a> TestProcess<'a> {
         if let Some(state) = &environment.reuse {
             let checked = reuse::check(state, &self.start.pytest, host, coordinator).await?;
             checked.events.into_iter().for_each(|event| self.outbox.send(event));
-            unhashed = (!checked.had_records).then(|| state.clone());
+            unhashed = checked.needs_pytest.then(|| state.clone());
         }
         // This comes before the run can end, so that the next run finds the checkout free.
         drop(environment);

@@ -15,7 +15,8 @@ const PART_BYTES: usize = 128 << 10;
 
 pub struct Checked {
     pub events: Vec<ProcessEvent>,
-    pub had_records: bool,
+    /// Whether any file is left to run.
+    pub needs_pytest: bool,
 }
 
 pub async fn check(
@@ -27,21 +28,21 @@ pub async fn check(
     let suite = spec.reuse.as_ref().map(|reuse| reuse.suite.clone()).unwrap_or_default();
     let request = &v1::RecordsRequest { suite };
     let get = |connection| async move { RecordsClient::new(connection).get(request.clone()).await };
-    let (mut check, mut had_records) = (Check::default(), false);
+    let mut check = Check::default();
     if let Ok(mut parts) = coordinator.call(get).await.map(tonic::Response::into_inner) {
         // A damaged record may have revoked a pass in an older one, so those are left out too.
         while !check.is_done()
             && let Some(record) = next_record(&mut parts).await
         {
-            had_records = true;
             state.with_disk(host, |disk| check.add(record, disk))?;
         }
     }
     let Answer { files, check } = check.finish(&spec.workspace);
+    let needs_pytest = check.options.is_none();
     let files =
         files.into_iter().flat_map(in_parts).map(|part| ProcessEvent::Reusable(part.into()));
     let events = files.chain([ProcessEvent::ReuseChecked(check.into())]).collect();
-    Ok(Checked { events, had_records })
+    Ok(Checked { events, needs_pytest })
 }
 
 async fn next_record(parts: &mut Streaming<RecordPart>) -> Option<Record> {

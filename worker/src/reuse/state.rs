@@ -91,8 +91,12 @@ impl ReuseState {
     }
 
     /// Hashes the installed packages while the first tests run. Otherwise the first process to end
-    /// would wait for that, and hold its devices meanwhile.
+    /// would wait for that, and hold its devices meanwhile. On a host with no core to spare it is
+    /// left to that process, whose end frees one.
     pub fn hash_packages(&self, host: &Host) {
+        if !(self.spec.records() && host.hardware.has_spare_core()) {
+            return;
+        }
         for folder in self.search_path.package_folders() {
             let _ = self.with_disk(host, |disk| disk.hash_packages(folder));
         }

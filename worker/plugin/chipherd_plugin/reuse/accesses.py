@@ -20,7 +20,6 @@ from .messages import ALL_NAMES, ObservedKind
 _NOT_FILES = ("/proc/", "/sys/", "/dev/", "/run/")
 #: The standard library reads these once, and no module of the suite is then on the stack.
 _SYSTEM_DATA = ("/etc/", "/usr/")
-_CACHES = ("/__pycache__", "/.hypothesis/")
 #: These list a folder only to find modules or distributions in it.
 _FINDERS = (
     "importlib._",
@@ -93,14 +92,21 @@ class Accesses:
             return False
         return True
 
+    def _is_skipped(self, path: str) -> bool:
+        path += "/"
+        return path.startswith(self._skipped) or "/__pycache__" in path or "/.hypothesis/" in path
+
     def _use(self, kind: ObservedKind, given: Any, users: list[Node] | None = None) -> None:
+        # Most paths are a library's or bytecode, and are not worth being made absolute.
+        if type(given) is str and "/.." not in given and self._is_skipped(given):
+            return
         path = absolute(given)
-        if not path or "\0" in path or f"{path}/".startswith(self._skipped):
+        if not path or "\0" in path or self._is_skipped(path):
             return
         if self._has_links and self.is_made_here(path):
             path = self._realpath(path)
-        if any(cache in f"{path}/" for cache in _CACHES):
-            return
+            if self._is_skipped(path):
+                return
         # A file that is made only if it is missing will be read from disk next time.
         if self.is_made_here(path) and (
             _is_in(path, self.temporary_folders) or path in self._made_files or self._exists(path)

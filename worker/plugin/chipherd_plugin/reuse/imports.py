@@ -6,7 +6,7 @@ import importlib
 import os
 import sys
 from collections.abc import Callable
-from types import CodeType, FrameType
+from types import CodeType, FrameType, ModuleType
 from typing import Any, TypeVar
 
 from ..introspection import audit
@@ -117,7 +117,9 @@ class Imports:
             if each in origins:
                 nodes.append(origins[each])
             if (module := modules.get(each)) is not None:
-                role, node = module_of(namespace(module))
+                role, node = module_of(
+                    module.__dict__ if type(module) is ModuleType else namespace(module)
+                )
                 if role in ("own", "library"):
                     nodes.append(node)
         return nodes
