@@ -91,24 +91,29 @@ impl Evidence {
 /// Leaves out what the context covers.
 fn inputs_of(observed: &Observed, disk: &Disk) -> Result<Vec<Input>, String> {
     let (path, text) = (Path::new(&observed.name), observed.name.clone());
-    let name = disk.name_of(path);
+    let name = disk.roots.name_of(path);
+    let by_each_name =
+        |input: fn(String) -> Input| disk.roots.names_of(path).into_iter().map(input);
     Ok(match observed.kind {
         ObservedKind::File => {
             // Through a link, a file of the tree may lie outside it, and the other way round.
             let real = path.canonicalize().unwrap_or_else(|_| path.into());
             let in_tree = [path, &real].into_iter().filter(|path| disk.is_in_tree(path));
             let modules =
-                in_tree.map(|path| disk.name_of(path)).filter(|name| name.ends_with(".py"));
+                in_tree.map(|path| disk.roots.name_of(path)).filter(|name| name.ends_with(".py"));
             let is_covered = disk.is_in_tree(path) && disk.is_in_tree(&real) && real == path;
-            modules.map(Input::Module).chain((!is_covered).then_some(Input::File(name))).collect()
+            modules
+                .map(Input::Module)
+                .chain(by_each_name(Input::File).filter(|_| !is_covered))
+                .collect()
         }
         ObservedKind::Entry
             if disk.is_in_tree(path) && !path.is_symlink() && !name.ends_with(".py") =>
         {
             Vec::new()
         }
-        ObservedKind::Entry => vec![Input::Entry(name)],
-        ObservedKind::Listing => vec![Input::Listing(name)],
+        ObservedKind::Entry => by_each_name(Input::Entry).collect(),
+        ObservedKind::Listing => by_each_name(Input::Listing).collect(),
         ObservedKind::Importables => vec![Input::Importables(name)],
         ObservedKind::Packages => vec![Input::Packages(name)],
         ObservedKind::Variable => Vec::from_iter(

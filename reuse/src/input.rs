@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use crate::Fingerprint;
 use crate::variables::ALL_NAMES;
 
-/// A path is relative to the tree's root if it lies below that, so that all checkouts agree.
+/// A path is named as [`Roots`](crate::Roots) does, so that all checkouts agree.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Input {

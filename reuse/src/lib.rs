@@ -23,7 +23,7 @@ pub use check::{Answer, Check};
 pub use context::Context;
 pub use evidence::{Evidence, Observation, Observed, ObservedKind};
 pub use fingerprint::Fingerprint;
-pub use host::{Disk, Mounts, TreeSnapshot};
+pub use host::{Disk, Mounts, Roots, TreeSnapshot};
 pub use input::Input;
 pub use record::{Record, RecordStore, Recorder};
 pub use variables::Variables;

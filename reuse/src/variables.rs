@@ -55,7 +55,7 @@ pub fn is_volatile(name: &str) -> bool {
     VOLATILE.iter().any(|pattern| WildMatch::new(pattern).matches(name))
 }
 
-/// Names and values, with the tree's path taken out of the values.
+/// Names and values, with the [`Roots`](crate::Roots) taken out of the values.
 #[derive(Default)]
 pub struct Variables(pub BTreeMap<String, Vec<u8>>);
 

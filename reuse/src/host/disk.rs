@@ -1,6 +1,5 @@
 //! Takes the fingerprint of an input as it is now. Recording and checking both use this.
 
-use std::ffi::OsStr;
 use std::fs::{self, Metadata};
 use std::io::ErrorKind;
 use std::os::unix::fs::MetadataExt;
@@ -8,9 +7,9 @@ use std::path::{Path, PathBuf};
 
 use chipherd_model::Digest;
 use chipherd_tree::{HashCache, Stamp};
-use walkdir::WalkDir;
 
-use super::{Mounts, is_cache};
+use super::packages::{files_of_packages, may_name_a_root};
+use super::{Mounts, Roots, is_cache};
 use crate::{Context, Fingerprint, Input, Variables};
 
 /// Hashing more than this for one file would take longer than most tests do.
@@ -31,7 +30,7 @@ const LOADED_SUFFIXES: [&str; 9] = [
 pub type FileTime = (i64, i64);
 
 pub struct Disk<'a> {
-    pub root: &'a Path,
+    pub roots: &'a Roots,
     pub context: &'a Context,
     pub variables: &'a Variables,
     pub mounts: &'a Mounts,
@@ -63,7 +62,7 @@ impl Disk<'_> {
             | Input::Importables(name)
             | Input::Packages(name) => name,
         };
-        let Some(path) = self.mounts.on_host(&self.root.join(name)) else {
+        let Some(path) = self.mounts.on_host(&self.roots.path_of(name)) else {
             return Ok(Reading::default());
         };
         let unreadable = |error: &dyn std::fmt::Display| format!("{name} cannot be read: {error}");
@@ -91,13 +90,8 @@ impl Disk<'_> {
         let _ = self.read(&Input::Packages(folder.into()));
     }
 
-    /// How an input names a path that a test has used.
-    pub(crate) fn name_of(&self, path: &Path) -> String {
-        path.strip_prefix(self.root).unwrap_or(path).to_string_lossy().into()
-    }
-
     pub(crate) fn is_in_tree(&self, path: &Path) -> bool {
-        self.context.tree.contains_key(&self.name_of(path))
+        self.context.tree.contains_key(&self.roots.name_of(path))
     }
 
     fn file(&mut self, path: &Path, metadata: &Metadata) -> Result<Reading, Failure> {
@@ -109,6 +103,9 @@ impl Disk<'_> {
         if stamp.size > MAX_FILE_BYTES {
             return Err(format!("it has more than {} GiB", MAX_FILE_BYTES >> 30).into());
         }
+        if may_name_a_root(path, stamp) {
+            return Ok(Digest(blake3::hash(&self.roots.portable(&fs::read(path)?)).into()));
+        }
         Ok(self.hashes.digest(Path::new(""), path.as_os_str(), stamp)?.0)
     }
 
@@ -118,7 +115,11 @@ impl Disk<'_> {
         self.hashes.fill(files.iter().filter(|(_, stamp)| stamp.size <= MAX_FILE_BYTES));
         let (mut parts, mut newest) = (Vec::new(), FileTime::default());
         for (path, stamp) in &files {
-            let name = &path.as_os_str().as_encoded_bytes()[folder.as_os_str().len()..];
+            let whole = path.as_os_str().as_encoded_bytes();
+            let name = match whole.strip_prefix(folder.as_os_str().as_encoded_bytes()) {
+                Some(name) => name,
+                None => &self.roots.portable(whole),
+            };
             parts.extend([name, &[0], &self.digest(path, *stamp)?.0, &may_run(*stamp)].concat());
             newest = newest.max(stamp.changed);
         }
@@ -127,7 +128,7 @@ impl Disk<'_> {
 
     fn listing(&self, folder: &Path, metadata: &Metadata) -> Result<Reading, Failure> {
         // The tree's snapshot notices a change there, and is not misled by a new `__pycache__`.
-        let is_watched = folder == self.root || self.is_in_tree(folder);
+        let is_watched = folder == self.roots.tree || self.is_in_tree(folder);
         let time = if is_watched { FileTime::default() } else { changed(metadata) };
         Ok(of_names(entries_of(folder)?, time))
     }
@@ -178,26 +179,6 @@ fn unusable(error: ErrorKind) -> Option<Reading> {
             changed: FileTime::default(),
         }
     })
-}
-
-/// In a fixed order. Each path begins with `folder`.
-fn files_of_packages(folder: &Path) -> Result<Vec<(PathBuf, Stamp)>, walkdir::Error> {
-    // The standard library's folder holds the base interpreter's packages, which are an input of
-    // their own if they are used, and its own tests.
-    let has_stdlib = folder.join("os.py").is_file();
-    let counts = |entry: &walkdir::DirEntry| {
-        let is_apart = ["site-packages", "test"].map(OsStr::new).contains(&entry.file_name());
-        !(is_cache(entry.file_name()) || (has_stdlib && entry.depth() == 1 && is_apart))
-    };
-    // An error is a link that leads nowhere or in a circle, or a folder closed to the tests too.
-    let walk = WalkDir::new(folder).follow_links(true).into_iter().filter_entry(counts).flatten();
-    let stamped = |entry: walkdir::DirEntry| {
-        entry.metadata().map(|metadata| (entry.into_path(), Stamp::of(&metadata)))
-    };
-    let files = walk.filter(|entry| entry.file_type().is_file()).map(stamped);
-    let mut files = files.collect::<Result<Vec<_>, _>>()?;
-    files.sort_unstable_by(|(one, _), (other, _)| one.as_os_str().cmp(other.as_os_str()));
-    Ok(files)
 }
 
 fn entries_of(folder: &Path) -> std::io::Result<Vec<PathBuf>> {

@@ -2,10 +2,13 @@
 
 mod disk;
 mod mounts;
+mod packages;
+mod roots;
 mod tree;
 
 pub use self::disk::Disk;
 pub use self::mounts::Mounts;
+pub use self::roots::Roots;
 pub use self::tree::TreeSnapshot;
 
 /// Python and pytest write to these as tests run, and no outcome depends on them.

@@ -44,9 +44,15 @@ pub struct Environment {
     pub rules: Arc<Rules>,
     /// `None` without `--reuse`, or if what that needs cannot be had.
     pub reuse: Option<Arc<ReuseState>>,
+    pub virtualenv: Option<Virtualenv>,
     is_hold_claimed: AtomicBool,
-    /// This lock keeps other workers from pruning the virtual environment.
-    _virtualenv_lock: Option<File>,
+}
+
+/// A virtual environment that the installer has built.
+pub struct Virtualenv {
+    pub folder: PathBuf,
+    /// This lock keeps other workers from pruning it.
+    _lock: Option<File>,
 }
 
 impl Environment {

@@ -15,7 +15,7 @@ use chipherd_tree::TreeError;
 
 use super::install::{self, InstallError, Installer};
 use super::placeholders::{Placeholders, UnsetVariable};
-use super::{Environment, Rules};
+use super::{Environment, Rules, Virtualenv};
 use crate::accelerator;
 use crate::child::Launcher;
 use crate::container::{Container, ContainerError, EngineError, choose_engine};
@@ -152,7 +152,7 @@ impl Preparation<'_> {
             mask,
             reuse: None,
             is_hold_claimed: false.into(),
-            _virtualenv_lock: None,
+            virtualenv: None,
         };
         if let Some(install) = spec.install.as_ref().filter(|install| !install.is_empty()) {
             self.install(install, &mut environment, &placeholders).await?;
@@ -279,10 +279,11 @@ impl Preparation<'_> {
         });
         built.notes.into_iter().for_each(|note| self.notify(note));
         let lock = File::open(built.folder.join("pyvenv.cfg")).ok();
-        environment._virtualenv_lock = lock.filter(|file| file.try_lock_shared().is_ok());
+        let _lock = lock.filter(|file| file.try_lock_shared().is_ok());
         environment.python = built.folder.join("bin/python");
         environment.variables.prepend("PATH", &built.folder.join("bin"));
-        environment.variables.set("VIRTUAL_ENV", built.folder);
+        environment.variables.set("VIRTUAL_ENV", &built.folder);
+        environment.virtualenv = Some(Virtualenv { folder: built.folder, _lock });
         Ok(())
     }
 

@@ -1,25 +1,17 @@
 //! The facts of a host and a variant that every test file depends on.
 
-use std::path::Path;
 use std::process::{Command, Stdio};
 
 use chipherd_model::{DeviceKind, PytestSpec, Start};
-use chipherd_reuse::{Fingerprint, Variables};
+use chipherd_reuse::{Fingerprint, Roots, Variables};
 
 use super::ReuseError;
 use crate::environment::Environment;
 use crate::host::Host;
 
-/// Takes the tree's path out of a text, so that all checkouts agree.
-fn without_root(text: &[u8], root: &Path) -> Vec<u8> {
-    let root = root.to_string_lossy();
-    let portable = str::from_utf8(text).map(|text| text.replace(&*root, "{root}").into_bytes());
-    portable.unwrap_or_else(|_| text.into())
-}
-
-pub fn variables(environment: &Environment, root: &Path) -> Variables {
+pub fn variables(environment: &Environment, roots: &Roots) -> Variables {
     let pairs = environment.variables.clone().into_pairs().into_iter().map(|(name, value)| {
-        (name.to_string_lossy().into(), without_root(value.as_encoded_bytes(), root))
+        (name.to_string_lossy().into(), roots.portable(value.as_encoded_bytes()))
     });
     Variables(pairs.collect())
 }
@@ -29,9 +21,9 @@ pub fn facts(
     start: &Start,
     environment: &Environment,
     search_path: &SearchPath,
-    root: &Path,
+    roots: &Roots,
 ) -> [(&'static str, Fingerprint); 8] {
-    let of = |text: String| Fingerprint::of(without_root(text.as_bytes(), root));
+    let of = |text: String| Fingerprint::of(roots.portable(text.as_bytes()));
     let info = host.hardware.worker_info(String::new());
     let devices = Vec::from_iter(info.devices.iter().map(|own| (&own.model, own.memory_bytes)));
     let is_on_cpu = matches!(start.kind, DeviceKind::Cpu | DeviceKind::Simulated);

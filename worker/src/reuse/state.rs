@@ -9,7 +9,7 @@ use std::{io, thread};
 use chipherd_model::paths::normalize;
 use chipherd_model::{Digest, ProcessId, ReuseSpec, Start};
 use chipherd_reuse::{
-    Context, Disk, Evidence, Fingerprint, Mounts, Observation, TreeSnapshot, Variables,
+    Context, Disk, Evidence, Fingerprint, Mounts, Observation, Roots, TreeSnapshot, Variables,
 };
 use chipherd_tree::{Globs, HashCache, Listing, Source};
 
@@ -27,7 +27,7 @@ const MAX_INPUTS_BYTES: u64 = 256 << 20;
 
 pub struct ReuseState {
     spec: ReuseSpec,
-    root: PathBuf,
+    roots: Roots,
     tree: TreeSnapshot,
     context: Context,
     variables: Variables,
@@ -58,13 +58,15 @@ impl ReuseState {
             let (listed, search_path) =
                 both(|| snapshot(spec, host, environment), || SearchPath::of(environment))?;
             let ((root, tree), search_path) = (listed?, search_path?);
-            let variables = facts::variables(environment, &root);
-            let facts = facts::facts(host, start, environment, &search_path, &root);
+            let virtualenv = environment.virtualenv.as_ref().map(|own| own.folder.clone());
+            let roots = Roots { tree: root, virtualenv };
+            let variables = facts::variables(environment, &roots);
+            let facts = facts::facts(host, start, environment, &search_path, &roots);
             let context = Context::new(facts, &variables, tree.fingerprints(&mut hashes)?);
             let (spec, hashes) = (spec.clone(), hashes.into());
             Ok(Self {
                 spec,
-                root,
+                roots,
                 tree,
                 context,
                 variables,
@@ -82,9 +84,9 @@ impl ReuseState {
         host: &Host,
         work: impl FnOnce(&mut Disk) -> T + Send,
     ) -> Result<T, ReuseError> {
-        let Self { root, context, variables, mounts, .. } = self;
+        let Self { roots, context, variables, mounts, .. } = self;
         let hashes = &mut *self.hashes.lock().unwrap_or_else(PoisonError::into_inner);
-        let mut disk = Disk { root, context, variables, mounts, hashes };
+        let mut disk = Disk { roots, context, variables, mounts, hashes };
         let result = as_test_user(host.account.as_ref(), || work(&mut disk))?;
         let _ = hashes.save_if_changed(&self.hashes_file);
         Ok(result)
