@@ -90,7 +90,7 @@ def jax_tree(track: Track, jax: Checkout) -> None:
     sides["recording"] = replace(reusing(""), is_cold=True)
     sides["all reused"] = replace(reusing("--state-dir .chipherd-reused"), is_primed=True)
     _race(track, sides)
-    track.compare("recording", "first run")
+    track.overhead("recording", "first run")
     track.compare("all reused", *XDIST_SIDES)
 
 

@@ -251,3 +251,20 @@ fn open_locks(inventory: &mut Inventory) -> Arc<DeviceLocks> {
         DeviceLocks::default()
     }))
 }
+
+#[cfg(test)]
+mod tests {
+    use chipherd_model::DeviceKind;
+
+    use super::*;
+
+    #[test]
+    fn a_core_is_spare_only_if_no_devices_process_needs_it() {
+        let mut hardware = Hardware::of_kind(DeviceKind::Tpu);
+        hardware.inventory.devices.resize_with(4, FoundDevice::default);
+        for (cores, has_spare) in [(4, false), (5, true)] {
+            hardware.host.cores = cores;
+            assert_eq!(hardware.has_spare_core(), has_spare);
+        }
+    }
+}
