@@ -116,8 +116,8 @@ runs:
       working-directory: ${{ inputs.working-directory }}
       env:
         CHIPHERD_ARGS: ${{ inputs.args }}
-        ONLY_READS: ${{ inputs.compile-cache-read-only }}
-        RECORDS_NOTHING: ${{ inputs.reuse-read-only }}
+        CACHE_READ_ONLY: ${{ inputs.compile-cache-read-only }}
+        REUSE_READ_ONLY: ${{ inputs.reuse-read-only }}
       # xargs reads quotes and expands nothing. A cancelled job signals only this process, hence exec.
       run: |
         words=$(mktemp "$RUNNER_TEMP/chipherd.XXXXXX")
@@ -125,14 +125,14 @@ runs:
         args=()
         while IFS= read -r -d '' word; do args+=("$word"); done <"$words"
         # An earlier release lacks these flags.
-        if [[ $ONLY_READS = true && $(chipherd run --help) = *--compile-cache-read-only* ]]; then
+        if [[ $CACHE_READ_ONLY = true && $(chipherd run --help) = *--compile-cache-read-only* ]]; then
           args=(--compile-cache-read-only "${args[@]}")
         fi
-        if [[ $RECORDS_NOTHING = true && $(chipherd run --help) = *--reuse-read-only* ]]; then
+        if [[ $REUSE_READ_ONLY = true && $(chipherd run --help) = *--reuse-read-only* ]]; then
           args=(--reuse-read-only "${args[@]}")
         fi
         # These differ between a pull request and its branch, and `--reuse` compares variables.
-        unset ONLY_READS RECORDS_NOTHING
+        unset CACHE_READ_ONLY REUSE_READ_ONLY
         echo "process=$$ $(cut -d ' ' -f 22 /proc/$$/stat)" >>"$GITHUB_OUTPUT"
         exec chipherd run "${args[@]}"
 

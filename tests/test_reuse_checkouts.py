@@ -56,3 +56,28 @@ def test_a_file_beside_the_tree_is_another_one_beside_another_checkout(project):
     (project.root.parent / "data").write_text("2")
     again = reuse(project)
     assert (again.ran, again.code) == ("a", 1)
+
+
+def test_a_module_beside_only_another_checkout_is_found(project):
+    prepare(project)
+    project.write("pytest.ini", "[pytest]\npythonpath = . ../lib")
+    (project.root.parent / "lib").mkdir()
+    write_tests(project, a="assert pytest.importorskip('extra').N == 1")
+    assert reuse(project).code == 0
+    move_to_a_new_job(project)
+    project.write("../lib/extra.py", "N = 2")
+    assert reuse(project).code == 1
+
+
+def test_neither_the_trees_parents_nor_its_state_folder_are_inputs(project):
+    prepare(project)
+    write_tests(
+        project,
+        a="import pathlib; pathlib.Path(__file__).resolve(); tmp_path.resolve()",
+        b="import pathlib; assert list(pathlib.Path().rglob('*.ini'))",
+    )
+    assert reuse(project).code == 0
+    earlier = project.root
+    move_to_a_new_job(project)
+    shutil.rmtree(earlier)
+    assert reuse(project).ran == ""

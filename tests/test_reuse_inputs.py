@@ -2,6 +2,7 @@
 
 import os
 import sqlite3
+import zipfile
 from contextlib import closing
 
 import pytest
@@ -210,3 +211,56 @@ def test_no_pass_is_recorded_beside_an_error_that_another_test_may_have_left(pro
     write_tests(project, a="cycle = [open(__file__)]; cycle.append(cycle)")
     write_tests(project, z="import gc; gc.collect()")
     assert [reuse(project).code for _ in range(2)] == [1, 1]
+
+
+def test_links_and_descriptors_of_folders_hide_no_input(project):
+    commit(project)
+    for name in ("size", "below", "store/index", "store/v1/data"):
+        project.write(f"dist/{name}", "1")
+    for name in ("read", "tested", "resolved", "parent"):
+        (project.root / "dist" / name).symlink_to("store/v1")
+    write_tests(
+        project,
+        a="os.lstat('dist/size')",
+        b="os.readlink('dist/read')",
+        c="os.path.islink('dist/tested')",
+        d="os.path.realpath('dist/resolved')",
+        e="open('dist/parent/../index').close()",
+        f="os.open('below', os.O_RDONLY, dir_fd=os.open('dist', os.O_RDONLY))",
+        z="import shutil; shutil.rmtree('dist/out', ignore_errors=True); os.mkdir('dist/out')",
+    )
+    assert reuse(project).result == (0, {"passed": 7})
+    assert reuse(project).ran == "f"
+    for name in ("size", "store/index"):
+        project.write(f"dist/{name}", "22")
+    for name in ("read", "tested", "resolved"):
+        (project.root / "dist" / name).unlink()
+        (project.root / "dist" / name).symlink_to("store")
+    assert reuse(project).ran == "abcdef"
+
+
+@pytest.mark.parametrize(
+    "new",
+    ["suite/tests/out/a/test_b.py", "suite/out/unloadable.txt", "site-packages/out/__pycache__/a"],
+)
+def test_a_new_folder_that_git_ignores_counts_if_it_would_be_collected_or_imported(project, new):
+    commit(project)
+    project.write(".gitignore", "out\n.chipherd")
+    (project.scratch / "site-packages").mkdir()
+    project.env["PYTHONPATH"] = str(project.scratch / "site-packages")
+    project.module("tests/unit/test_a.py", "def test_it(): assert not pytest.importorskip('out')")
+    project.write("pytest.ini", "[pytest]\npythonpath = .\ntestpaths = tests")
+    assert [reuse(project).ran for _ in range(2)] == ["a", ""]
+    project.write(f"../{new}", "def test_it(): assert False")
+    assert reuse(project).code == 1
+
+
+def test_a_zip_file_on_the_search_path_counts_by_its_contents(project):
+    archive = project.scratch / "modules.zip"
+    project.env["PYTHONPATH"] = f"{archive}/inner"
+    write_tests(project, a="import zipped", b="import zipped; assert zipped.N == 1")
+    for value, result in [(1, ("ab", 0)), (1, ("", 0)), (2, ("ab", 1))]:
+        with zipfile.ZipFile(archive, "w") as modules:
+            modules.writestr(zipfile.ZipInfo("inner/zipped.py"), f"N = {value}")
+        run = reuse(project)
+        assert (run.ran, run.code) == result

@@ -30,25 +30,37 @@ pub fn seen_from(folder: &Path, path: &Path) -> PathBuf {
 
 /// Replaces the folder `from` with `to` in one argument or search path.
 pub fn relocate(text: &str, from: &str, to: &str) -> String {
-    replace_folder(text, from, to, |_, _| false)
+    replace_folder(text, from, to, &[], |_, _| false)
 }
 
 /// Like [`relocate`], but for a line of shell words such as `PYTEST_ADDOPTS`.
 pub fn relocate_in_line(line: &str, from: &str, to: &str) -> String {
-    replace_folder(line, from, to, |before, next| {
+    replace_folder(line, from, to, &[], |before, next| {
         let is_quoted = before.matches(['\'', '"']).count() % 2 == 1;
         if is_quoted { "'\"".contains(next) } else { next.is_whitespace() }
     })
 }
 
+/// Like [`relocate`], but for lines of code or data, where a path may be in quotes.
+pub fn relocate_in_text(text: &str, from: &str, to: &str) -> String {
+    replace_folder(text, from, to, &["\n", "#!", "file://"], |_, next| "'\"\\\r\n".contains(next))
+}
+
 /// Replaces `from` only where `/`, `:` or the end of a word follows it, because a folder such as
-/// `job@tmp` is not inside `job`.
-fn replace_folder(text: &str, from: &str, to: &str, ends_word: fn(&str, char) -> bool) -> String {
+/// `job@tmp` is not inside `job`. It must begin a word, or follow one of the `prefixes`.
+fn replace_folder(
+    text: &str,
+    from: &str,
+    to: &str,
+    prefixes: &[&str],
+    ends_word: fn(&str, char) -> bool,
+) -> String {
     let (mut moved, mut done) = (String::new(), 0);
     for (start, _) in text.match_indices(from).filter(|_| !from.is_empty()) {
         let (before, next) = (&text[..start], text[start + from.len()..].chars().next());
-        let is_start =
-            ["", "@"].contains(&before) || before.ends_with(['=', ':', ',', ' ', '\'', '"']);
+        let is_start = ["", "@"].contains(&before)
+            || before.ends_with(['=', ':', ',', ' ', '\'', '"'])
+            || prefixes.iter().any(|prefix| before.ends_with(prefix));
         if is_start && next.is_none_or(|next| "/:".contains(next) || ends_word(before, next)) {
             moved.extend([&text[done..start], to]);
             done = start + from.len();

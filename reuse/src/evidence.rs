@@ -6,6 +6,7 @@ use std::path::Path;
 use chipherd_model::{Digest, ProcessId};
 use serde::{Deserialize, Serialize};
 
+use crate::host::is_cache;
 use crate::input::{InputSet, InputTable};
 use crate::variables::{ALL_NAMES, is_volatile};
 use crate::{Disk, Fingerprint, Input};
@@ -32,6 +33,8 @@ pub struct Observed {
 #[serde(rename_all = "snake_case")]
 pub enum ObservedKind {
     File,
+    /// A file that the process has mapped to run it, such as the interpreter.
+    NativeLibrary,
     Entry,
     Listing,
     Importables,
@@ -107,6 +110,10 @@ fn inputs_of(observed: &Observed, disk: &Disk) -> Result<Vec<Input>, String> {
                 .chain(by_each_name(Input::File).filter(|_| !is_covered))
                 .collect()
         }
+        ObservedKind::NativeLibrary => vec![Input::File(name)],
+        // The tree's parents are always there, and the names in a cache are no input.
+        ObservedKind::Entry if disk.roots.tree.starts_with(path) => Vec::new(),
+        ObservedKind::Entry | ObservedKind::Listing if is_in_cache(&name) => Vec::new(),
         ObservedKind::Entry
             if disk.is_in_tree(path) && !path.is_symlink() && !name.ends_with(".py") =>
         {
@@ -114,7 +121,7 @@ fn inputs_of(observed: &Observed, disk: &Disk) -> Result<Vec<Input>, String> {
         }
         ObservedKind::Entry => by_each_name(Input::Entry).collect(),
         ObservedKind::Listing => by_each_name(Input::Listing).collect(),
-        ObservedKind::Importables => vec![Input::Importables(name)],
+        ObservedKind::Importables => by_each_name(Input::Importables).collect(),
         ObservedKind::Packages => vec![Input::Packages(name)],
         ObservedKind::Variable => Vec::from_iter(
             (text == ALL_NAMES || is_volatile(&text)).then_some(Input::Variable(text)),
@@ -123,6 +130,10 @@ fn inputs_of(observed: &Observed, disk: &Disk) -> Result<Vec<Input>, String> {
         ObservedKind::Subprocess => vec![Input::WholeTree],
         ObservedKind::Unobservable => return Err(text),
     })
+}
+
+fn is_in_cache(name: &str) -> bool {
+    !name.starts_with('/') && Path::new(name).iter().any(is_cache)
 }
 
 fn read(

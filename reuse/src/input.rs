@@ -21,7 +21,8 @@ pub enum Input {
     Variable(String),
     /// The contents of a file that is not part of the tree, or its absence.
     File(String),
-    /// Whether there is a file or a folder at the path, and the file's size and right to be run.
+    /// Whether there is a file or a folder at the path, the file's size and right to be run, and
+    /// a link's target.
     Entry(String),
     /// The names in a folder.
     Listing(String),

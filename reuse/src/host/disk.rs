@@ -7,13 +7,16 @@ use std::path::{Path, PathBuf};
 
 use chipherd_model::Digest;
 use chipherd_tree::{HashCache, Stamp};
+use walkdir::WalkDir;
 
-use super::packages::{files_of_packages, may_name_a_root};
-use super::{Mounts, Roots, is_cache};
+use super::packages::{Installed, portable_contents};
+use super::{Mounts, Roots, executable_bit, is_cache};
 use crate::{Context, Fingerprint, Input, Variables};
 
 /// Hashing more than this for one file would take longer than most tests do.
 const MAX_FILE_BYTES: u64 = 8 << 30;
+/// A folder with more entries than this is taken to hold a module, without a search to its end.
+const MAX_SEARCHED_ENTRIES: usize = 10_000;
 const LOADED_SUFFIXES: [&str; 9] = [
     ".py",
     ".pyc",
@@ -65,24 +68,41 @@ impl Disk<'_> {
         let Some(path) = self.mounts.on_host(&self.roots.path_of(name)) else {
             return Ok(Reading::default());
         };
-        let unreadable = |error: &dyn std::fmt::Display| format!("{name} cannot be read: {error}");
+        let mut reading = self
+            .read_path(input, &path)
+            .map_err(|error| format!("{name} cannot be read: {error}"))?;
+        if let Input::Entry(_) = input
+            && let Ok(target) = path.read_link()
+        {
+            let target = self.roots.portable(target.as_os_str().as_encoded_bytes());
+            reading.fingerprint = Fingerprint::of_parts([reading.fingerprint.as_ref(), &target]);
+        }
+        Ok(reading)
+    }
+
+    fn read_path(&mut self, input: &Input, path: &Path) -> Result<Reading, Failure> {
+        let is_read = matches!(input, Input::File(_) | Input::Importables(_));
         let metadata = match path.metadata() {
             Ok(metadata) => metadata,
-            Err(error) => return unusable(error.kind()).ok_or_else(|| unreadable(&error)),
+            // Python imports from paths inside a zip file.
+            Err(error) if is_read && error.kind() == ErrorKind::NotADirectory => {
+                let archive = self.read_path(input, path.parent().ok_or(error)?)?;
+                return Ok(Reading { exists: None, ..archive });
+            }
+            Err(error) => return Ok(unusable(error.kind()).ok_or(error)?),
         };
-        let reading = match input {
-            Input::File(_) if metadata.is_file() => self.file(&path, &metadata),
-            Input::Packages(_) => self.packages(&path),
-            Input::Listing(_) if metadata.is_dir() => self.listing(&path, &metadata),
-            Input::Importables(_) if metadata.is_dir() => self.importables(&path),
+        match input {
+            _ if is_read && metadata.is_file() => self.file(path, &metadata),
+            Input::Packages(_) => self.packages(path),
+            Input::Listing(_) if metadata.is_dir() => self.listing(path, &metadata),
+            Input::Importables(_) if metadata.is_dir() => self.importables(path),
             Input::File(_) if !metadata.is_dir() => Err("it is no plain file".into()),
             _ if metadata.is_file() => Ok(found(
-                [&metadata.len().to_le_bytes()[..], &may_run(Stamp::of(&metadata))],
+                [&metadata.len().to_le_bytes()[..], &executable_bit(Stamp::of(&metadata))],
                 changed(&metadata),
             )),
             _ => Ok(found(["folder"], FileTime::default())),
-        };
-        reading.map_err(|error| unreadable(&error))
+        }
     }
 
     /// Fills the cache of hashes for a folder of installed packages.
@@ -96,22 +116,22 @@ impl Disk<'_> {
 
     fn file(&mut self, path: &Path, metadata: &Metadata) -> Result<Reading, Failure> {
         let stamp = Stamp::of(metadata);
-        Ok(found([&self.digest(path, stamp)?.0[..], &may_run(stamp)], stamp.changed))
+        Ok(found([&self.digest(path, stamp)?.0[..], &executable_bit(stamp)], stamp.changed))
     }
 
     fn digest(&mut self, path: &Path, stamp: Stamp) -> Result<Digest, Failure> {
         if stamp.size > MAX_FILE_BYTES {
             return Err(format!("it has more than {} GiB", MAX_FILE_BYTES >> 30).into());
         }
-        if may_name_a_root(path, stamp) {
-            return Ok(Digest(blake3::hash(&self.roots.portable(&fs::read(path)?)).into()));
+        if let Some(contents) = portable_contents(path, stamp, self.roots)? {
+            return Ok(Digest(blake3::hash(&contents).into()));
         }
         Ok(self.hashes.digest(Path::new(""), path.as_os_str(), stamp)?.0)
     }
 
     /// Native code and subprocesses may use any file of a package, so all of them count.
     fn packages(&mut self, folder: &Path) -> Result<Reading, Failure> {
-        let files = files_of_packages(folder)?;
+        let Installed { files, folders } = Installed::below(folder)?;
         self.hashes.fill(files.iter().filter(|(_, stamp)| stamp.size <= MAX_FILE_BYTES));
         let (mut parts, mut newest) = (Vec::new(), FileTime::default());
         for (path, stamp) in &files {
@@ -120,10 +140,13 @@ impl Disk<'_> {
                 Some(name) => name,
                 None => &self.roots.portable(whole),
             };
-            parts.extend([name, &[0], &self.digest(path, *stamp)?.0, &may_run(*stamp)].concat());
+            parts.extend(
+                [name, &[0], &self.digest(path, *stamp)?.0, &executable_bit(*stamp)].concat(),
+            );
             newest = newest.max(stamp.changed);
         }
-        Ok(found([parts], newest))
+        let folders = folders.iter().map(|name| name.as_os_str().as_encoded_bytes());
+        Ok(found([&parts[..]].into_iter().chain(folders), newest))
     }
 
     fn listing(&self, folder: &Path, metadata: &Metadata) -> Result<Reading, Failure> {
@@ -137,10 +160,6 @@ impl Disk<'_> {
         let is_loaded = |path: &PathBuf| {
             let name = path.as_os_str().as_encoded_bytes();
             LOADED_SUFFIXES.iter().any(|suffix| name.ends_with(suffix.as_bytes()))
-        };
-        let has_module = |path: &PathBuf| {
-            let is_module = |file: &PathBuf| file.extension().is_some_and(|suffix| suffix == "py");
-            entries_of(path).is_ok_and(|files| files.iter().any(is_module))
         };
         let mut paths = entries_of(folder)?;
         paths.retain(|path| !self.is_in_tree(path) && (is_loaded(path) || has_module(path)));
@@ -161,10 +180,6 @@ fn changed(metadata: &Metadata) -> FileTime {
     (metadata.ctime(), metadata.ctime_nsec())
 }
 
-fn may_run(stamp: Stamp) -> [u8; 1] {
-    [u8::from(stamp.mode & 0o100 != 0)]
-}
-
 fn found(parts: impl IntoIterator<Item = impl AsRef<[u8]>>, changed: FileTime) -> Reading {
     Reading { fingerprint: Fingerprint::of_parts(parts), exists: Some(true), changed }
 }
@@ -178,6 +193,18 @@ fn unusable(error: ErrorKind) -> Option<Reading> {
             exists: Some(false),
             changed: FileTime::default(),
         }
+    })
+}
+
+/// pytest searches below any folder that is not hidden.
+fn has_module(folder: &Path) -> bool {
+    let is_hidden =
+        folder.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."));
+    let walk = WalkDir::new(folder).min_depth(1).max_depth(if is_hidden { 1 } else { usize::MAX });
+    let entries =
+        walk.follow_links(true).into_iter().filter_entry(|own| !is_cache(own.file_name()));
+    entries.flatten().enumerate().any(|(count, entry)| {
+        count == MAX_SEARCHED_ENTRIES || entry.path().extension().is_some_and(|own| own == "py")
     })
 }
 

@@ -14,6 +14,10 @@ pub use self::tree::TreeSnapshot;
 /// Python and pytest write to these as tests run, and no outcome depends on them.
 const CACHES: [&str; 3] = ["__pycache__", ".pytest_cache", ".chipherd"];
 
-fn is_cache(name: &std::ffi::OsStr) -> bool {
+pub(crate) fn is_cache(name: &std::ffi::OsStr) -> bool {
     CACHES.iter().any(|cache| name == *cache)
+}
+
+fn executable_bit(stamp: chipherd_tree::Stamp) -> [u8; 1] {
+    [u8::from(stamp.mode & 0o100 != 0)]
 }

@@ -1,4 +1,4 @@
-//! Lists the files of installed packages, without those that differ in every installation.
+//! Reads installed packages, without what differs in every installation of the same ones.
 
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
@@ -6,48 +6,73 @@ use std::{fs, io};
 
 use chipherd_model::paths::normalize;
 use chipherd_tree::Stamp;
+use serde_json::Value;
 use walkdir::WalkDir;
 
-use super::is_cache;
+use super::{Roots, is_cache};
 
-/// An installer's notes on where a package came from and when. `RECORD` has their hashes.
-const BOOKKEEPING: [&str; 3] = ["RECORD", "direct_url.json", "uv_cache.json"];
+/// An installer's notes of times, and of the hashes of files that hold times or paths.
+const BOOKKEEPING: [&str; 2] = ["RECORD", "uv_cache.json"];
 /// A larger file in `bin` is a binary, and no script.
 const MAX_SCRIPT_BYTES: u64 = 256 << 10;
 
-/// The files below `folder`, and those that its packages have installed elsewhere, such as scripts.
-/// Their order is fixed.
-pub fn files_of_packages(folder: &Path) -> io::Result<Vec<(PathBuf, Stamp)>> {
-    // The standard library's folder holds the base interpreter's packages, which are an input of
-    // their own if they are used, and its own tests.
-    let has_stdlib = folder.join("os.py").is_file();
-    let counts = |entry: &walkdir::DirEntry| {
-        let is_apart = ["site-packages", "test"].map(OsStr::new).contains(&entry.file_name());
-        !(is_cache(entry.file_name()) || (has_stdlib && entry.depth() == 1 && is_apart))
-    };
-    // An error is a link that leads nowhere or in a circle, or a folder closed to the tests too.
-    let walk = WalkDir::new(folder).follow_links(true).into_iter().filter_entry(counts).flatten();
-    let mut files = Vec::new();
-    for entry in walk.filter(|entry| entry.file_type().is_file()) {
-        if entry.depth() != 2 || !is_bookkeeping(entry.path()) {
-            let stamp = Stamp::of(&entry.metadata()?);
-            files.push((entry.into_path(), stamp));
-        } else if entry.file_name() == "RECORD" {
-            files.extend(installed_outside(folder, &fs::read(entry.path())?));
-        }
-    }
-    files.sort_unstable_by(|(one, _), (other, _)| one.as_os_str().cmp(other.as_os_str()));
-    Ok(files)
+/// What a folder such as `site-packages` holds, in a fixed order.
+#[derive(Default)]
+pub struct Installed {
+    /// Also those that its packages have installed elsewhere, such as scripts.
+    pub files: Vec<(PathBuf, Stamp)>,
+    /// Relative paths. Even an empty folder can be imported.
+    pub folders: Vec<PathBuf>,
 }
 
-/// Whether an installer may have written the path of the environment or of the tree into this file:
-/// a script, or a part of an editable install.
-pub fn may_name_a_root(path: &Path, stamp: Stamp) -> bool {
-    let folder = path.parent().and_then(Path::file_name).unwrap_or_default();
-    let name = || path.file_name().unwrap_or_default().to_string_lossy();
-    let is_editable = || [".pth", ".egg-link", "editable"].iter().any(|part| name().contains(part));
-    stamp.size <= MAX_SCRIPT_BYTES
-        && (folder == "bin" || (folder.as_encoded_bytes().ends_with(b"-packages") && is_editable()))
+impl Installed {
+    pub fn below(folder: &Path) -> io::Result<Self> {
+        // The standard library's folder holds the base interpreter's packages, which are an input
+        // of their own if they are used, and its own tests.
+        let has_stdlib = folder.join("os.py").is_file();
+        let counts = |entry: &walkdir::DirEntry| {
+            let is_apart = ["site-packages", "test"].map(OsStr::new).contains(&entry.file_name());
+            !(is_cache(entry.file_name()) || (has_stdlib && entry.depth() == 1 && is_apart))
+        };
+        let Self { mut files, mut folders } = Self::default();
+        // An error is a link that leads nowhere or in a circle, or a folder closed to the tests too.
+        for entry in
+            WalkDir::new(folder).follow_links(true).into_iter().filter_entry(counts).flatten()
+        {
+            if !entry.file_type().is_file() {
+                folders.extend(entry.path().strip_prefix(folder).map(PathBuf::from));
+            } else if entry.depth() != 2 || !is_bookkeeping(entry.path()) {
+                let stamp = Stamp::of(&entry.metadata()?);
+                files.push((entry.into_path(), stamp));
+            } else if entry.file_name() == "RECORD" {
+                files.extend(installed_outside(folder, &fs::read(entry.path())?));
+            }
+        }
+        files.sort_unstable_by(|(one, _), (other, _)| one.as_os_str().cmp(other.as_os_str()));
+        folders.sort_unstable_by(|one, other| one.as_os_str().cmp(other.as_os_str()));
+        Ok(Self { files, folders })
+    }
+}
+
+/// The contents without the roots, for the files in which installers write those: scripts, the
+/// parts of an editable install, and the note of a package's origin. `None` for any other file.
+pub fn portable_contents(path: &Path, stamp: Stamp, roots: &Roots) -> io::Result<Option<Vec<u8>>> {
+    let mut names = path.iter().rev().map(OsStr::to_string_lossy);
+    let (name, folder) = names.next().zip(names.next()).unwrap_or_default();
+    let is_editable = || [".pth", ".egg-link", "editable"].iter().any(|part| name.contains(part));
+    let is_origin = folder.ends_with(".dist-info") && name == "direct_url.json";
+    let has_roots =
+        is_origin || folder == "bin" || (folder.ends_with("-packages") && is_editable());
+    if !has_roots || stamp.size > MAX_SCRIPT_BYTES {
+        return Ok(None);
+    }
+    let mut contents = fs::read(path)?;
+    if is_origin && let Ok(Value::Object(mut origin)) = serde_json::from_slice(&contents) {
+        // A wheel's hash differs in every build, also of the same files.
+        origin.remove("archive_info");
+        contents = serde_json::to_vec(&origin)?;
+    }
+    Ok(Some(roots.portable(&contents)))
 }
 
 fn is_bookkeeping(path: &Path) -> bool {
@@ -85,8 +110,19 @@ mod tests {
             fs::create_dir_all(path.parent().unwrap()).unwrap();
             fs::write(path, record).unwrap();
         }
-        let files = files_of_packages(&prefix.path().join("lib")).unwrap();
+        let files = Installed::below(&prefix.path().join("lib")).unwrap().files;
         let names = files.iter().map(|(path, _)| path.strip_prefix(&prefix).unwrap());
         assert_eq!(Vec::from_iter(names), counted);
+    }
+
+    #[test]
+    fn a_wheels_origin_counts_without_the_tree_and_the_hash() {
+        let prefix = tempfile::tempdir().unwrap();
+        let path = prefix.path().join("a-1.dist-info/direct_url.json");
+        fs::create_dir(path.parent().unwrap()).unwrap();
+        fs::write(&path, r#"{"archive_info": {"hash": "1"}, "url": "file:///job/a.whl"}"#).unwrap();
+        let roots = Roots { tree: "/job".into(), virtualenv: None };
+        let contents = portable_contents(&path, Stamp::of(&path.metadata().unwrap()), &roots);
+        assert_eq!(contents.unwrap().unwrap(), br#"{"url":"file://{root}/a.whl"}"#);
     }
 }

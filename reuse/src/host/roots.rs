@@ -3,7 +3,7 @@
 use std::iter::repeat_n;
 use std::path::{Component, Path, PathBuf};
 
-use chipherd_model::paths::normalize;
+use chipherd_model::paths::{normalize, relocate_in_text};
 
 const VIRTUALENV: &str = "$VIRTUAL_ENV";
 
@@ -15,14 +15,14 @@ pub struct Roots {
 }
 
 impl Roots {
-    /// The text with a placeholder for each root.
+    /// The text with a placeholder for each root that begins a path. `job@tmp` is not inside `job`.
     pub fn portable(&self, text: &[u8]) -> Vec<u8> {
         let Ok(text) = str::from_utf8(text) else { return text.into() };
         // The virtual environment goes first, since it may lie in the tree.
         let virtualenv = self.virtualenv.iter().map(|folder| (folder, VIRTUALENV));
         let roots = virtualenv.chain([(&self.tree, "{root}")]);
         let replace = |text: String, (folder, placeholder): (&PathBuf, &str)| {
-            text.replace(&*folder.to_string_lossy(), placeholder)
+            relocate_in_text(&text, &folder.to_string_lossy(), placeholder)
         };
         roots.fold(text.to_owned(), replace).into_bytes()
     }
@@ -83,5 +83,9 @@ mod tests {
     fn a_text_loses_both_roots() {
         let text = roots().portable(b"/ci/job/tree/.state/v1/bin:/ci/job/tree/bin:/bin");
         assert_eq!(text, b"$VIRTUAL_ENV/bin:{root}/bin:/bin");
+        let text = roots().portable(b"#!/ci/job/tree/python\n/ci/job/tree\nf('/ci/job/tree')");
+        assert_eq!(text, b"#!{root}/python\n{root}\nf('{root}')");
+        let others = b"/ci/job/tree@tmp:/ci/job/tree-lib:/mirror/ci/job/tree:/ci/job/tree 2";
+        assert_eq!(roots().portable(others), others);
     }
 }

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use chipherd_tree::{HashCache, Stamp, TreeError, failed};
 
-use super::is_cache;
+use super::{executable_bit, is_cache};
 use crate::Fingerprint;
 
 #[derive(Debug, PartialEq)]
@@ -57,7 +57,7 @@ impl TreeSnapshot {
                 }
                 Entry::File(stamp) => {
                     let (digest, _) = hashes.digest(Path::new(""), absolute.as_os_str(), *stamp)?;
-                    Fingerprint::of_parts([&digest.0[..], &[u8::from(stamp.mode & 0o100 != 0)]])
+                    Fingerprint::of_parts([&digest.0[..], &executable_bit(*stamp)])
                 }
             };
             Ok((name_of(path.as_ref()), fingerprint))

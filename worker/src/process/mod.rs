@@ -183,16 +183,16 @@ impl<'a> TestProcess<'a> {
 
     async fn check_reuse(&self, environment: Arc<Environment>) -> Result<(), StartError> {
         let Context { host, coordinator, .. } = self.context;
-        let mut unhashed = None;
+        let mut state_to_hash = None;
         if let Some(state) = &environment.reuse {
             let checked = reuse::check(state, &self.start.pytest, host, coordinator).await?;
             checked.events.into_iter().for_each(|event| self.outbox.send(event));
-            unhashed = checked.needs_pytest.then(|| state.clone());
+            state_to_hash = checked.needs_pytest.then(|| state.clone());
         }
         // This comes before the run can end, so that the next run finds the checkout free.
         drop(environment);
         self.outbox.send(ProcessEvent::Ended(ProcessEnd::default()));
-        unhashed.iter().for_each(|state| state.hash_packages(host));
+        state_to_hash.iter().for_each(|state| state.hash_packages(host));
         Ok(())
     }
 

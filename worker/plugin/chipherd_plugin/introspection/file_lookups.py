@@ -40,8 +40,14 @@ class _Observed:
     into a method.
     """
 
-    def __init__(self, function: Callable[..., Any], name_in_os: str) -> None:
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        name_in_os: str,
+        observers: list[ExistenceObserver] = _existence_observers,
+    ) -> None:
         self.__wrapped__, self.__name__, self._name_in_os = function, function.__name__, name_in_os
+        self._observers = observers
         for functions in _CAPABILITIES:
             if function in functions:
                 functions.add(self)
@@ -50,9 +56,9 @@ class _Observed:
         try:
             result = self.__wrapped__(path, *args, **options)
         except FileNotFoundError:
-            _tell(path, options, exists=False)
+            _tell(self._observers, path, options, exists=False)
             raise
-        _tell(path, options, exists=result is not False)
+        _tell(self._observers, path, options, exists=result is not False)
         return result
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -60,9 +66,11 @@ class _Observed:
         return eval, (f"__import__('os').{self._name_in_os}",)
 
 
-def _tell(path: Any, options: dict[str, Any], exists: bool) -> None:
+def _tell(
+    observers: list[ExistenceObserver], path: Any, options: dict[str, Any], exists: bool
+) -> None:
     if options.get("dir_fd") is None and not isinstance(path, int):
-        for observer in _existence_observers:
+        for observer in observers:
             observer(os.fsdecode(path), exists)
 
 
@@ -75,6 +83,14 @@ def observe_existence(observer: ExistenceObserver) -> None:
         if accessor := getattr(pathlib, "_NormalAccessor", None):
             accessor.stat = os.stat
     _existence_observers.append(observer)
+
+
+def observe_links(on_lstat: ExistenceObserver, on_readlink: ExistenceObserver) -> None:
+    """These two raise no audit event either."""
+    os.lstat = _Observed(os.lstat, "lstat", [on_lstat])
+    os.readlink = _Observed(os.readlink, "readlink", [on_readlink])
+    if accessor := getattr(pathlib, "_NormalAccessor", None):
+        accessor.readlink = os.readlink
 
 
 def observe(observer: Observer) -> None:

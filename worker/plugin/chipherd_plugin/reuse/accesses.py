@@ -18,6 +18,8 @@ from .messages import ALL_NAMES, ObservedKind
 
 #: These describe the host, of which the worker notes what matters.
 _NOT_FILES = ("/proc/", "/sys/", "/dev/", "/run/")
+#: These lie among them, and yet hold users' data.
+_DISKS = ("/dev/shm/", "/run/media/")
 #: The standard library reads these once, and no module of the suite is then on the stack.
 _SYSTEM_DATA = ("/etc/", "/usr/")
 #: These list a folder only to find modules or distributions in it.
@@ -46,7 +48,6 @@ class Accesses:
         self.graph, self._get_frame = graph, sys._getframe
         # Tests may patch these.
         self._stat, self._realpath = posix.stat, os.path.realpath
-        self._skipped = (*graph.libraries, *_NOT_FILES)
         #: The files and folders that this process has made, whose contents are no input.
         self._made_files: set[str] = set()
         self._made_folders: set[str] = set()
@@ -72,11 +73,18 @@ class Accesses:
         }
         audit.subscribe(handlers)
         file_lookups.observe_existence(lambda path, _: self._use("entry", path))
+        file_lookups.observe_links(self._on_lstat, self._on_readlink)
         variable_reads.observe(self._on_variable)
         variable_reads.observe_listing(lambda frame: self._on_variable(ALL_NAMES, frame))
 
     def is_made_here(self, path: str) -> bool:
         return path in self._made_files or _is_in(path, self._made_folders, self.temporary_folders)
+
+    def note_for_all(self, given: str) -> None:
+        """Makes every file depend on whether something is at this path."""
+        if (path := absolute(given)) and "\0" not in path and not self._is_skipped(path):
+            self.existed.setdefault(path, self._exists(path))
+            self.graph.common.add(("entry", path))
 
     def _caller(self) -> str:
         """The module that has caused the audit event which is being handled."""
@@ -94,19 +102,35 @@ class Accesses:
 
     def _is_skipped(self, path: str) -> bool:
         path += "/"
-        return path.startswith(self._skipped) or "/__pycache__" in path or "/.hypothesis/" in path
+        return (
+            path.startswith(self.graph.libraries)
+            or (path.startswith(_NOT_FILES) and not path.startswith(_DISKS))
+            or "/__pycache__" in path
+            or "/.hypothesis/" in path
+        )
+
+    def _locate(self, given: Any) -> str | None:
+        """The absolute path. After a link, `..` leads to the parent of the link's target."""
+        path = absolute(given)
+        if path and "\0" not in path and "/.." in (text := os.fsdecode(given)):
+            real = self._realpath(text)
+            return path if real == self._realpath(path) else real
+        return path
 
     def _use(self, kind: ObservedKind, given: Any, users: list[Node] | None = None) -> None:
         # Most paths are a library's or bytecode, and are not worth being made absolute.
         if type(given) is str and "/.." not in given and self._is_skipped(given):
             return
-        path = absolute(given)
+        path = self._locate(given)
         if not path or "\0" in path or self._is_skipped(path):
             return
         if self._has_links and self.is_made_here(path):
             path = self._realpath(path)
             if self._is_skipped(path):
                 return
+        self._note(kind, path, users)
+
+    def _note(self, kind: ObservedKind, path: str, users: list[Node] | None = None) -> None:
         # A file that is made only if it is missing will be read from disk next time.
         if self.is_made_here(path) and (
             _is_in(path, self.temporary_folders) or path in self._made_files or self._exists(path)
@@ -119,7 +143,7 @@ class Accesses:
             if path.startswith(_SYSTEM_DATA):
                 self.graph.common.add((kind, path))
 
-    def _on_open(self, given: Any, _mode: object, flags: int) -> None:
+    def _on_open(self, given: Any, mode: str | None, flags: int) -> None:
         replaces = flags & (os.O_TRUNC | os.O_EXCL)
         if replaces and (path := absolute(given)):
             # `TemporaryFile` opens a folder in this way.
@@ -127,8 +151,32 @@ class Accesses:
                 self._made_files.add(path)
         elif not flags & os.O_WRONLY:
             self._use("file", given)
-            if self._caller() == "argparse":  # pytest's `@file`.
+            caller = self._caller()
+            if caller == "argparse":  # pytest's `@file`.
                 self.graph.current.add(("file", absolute(given) or ""))
+            elif mode is None and caller != "shutil":
+                self._on_descriptor(absolute(given))
+
+    def _on_descriptor(self, path: str | None) -> None:
+        """No audit event tells which files are then opened through a folder's descriptor."""
+        is_input = path and not (self._is_skipped(path) or self.is_made_here(path))
+        if is_input and self._exists(f"{path}/"):
+            why: Node = "unobservable", f"it opened the folder {path} with os.open"
+            if users := self.graph.users(self._get_frame())[0]:
+                self.graph.add(users, why)
+
+    def _on_lstat(self, path: str, _exists: bool) -> None:
+        """`realpath` asks about every parent, and then reads each link. `rmtree` uses nothing."""
+        if not self._is_skipped(path):
+            frame = self._get_frame(2).f_back  # The wrapper of `os.lstat` has two frames.
+            caller = frame.f_code.co_name if frame else ""
+            if "realpath" not in caller and "rmtree" not in caller:
+                self._use("entry", path)
+
+    def _on_readlink(self, given: str, _exists: bool) -> None:
+        """Follows no link, since that would call `os.readlink` again."""
+        if (path := absolute(given)) and not self._is_skipped(path):
+            self._note("entry", path)
 
     def _on_library(self, name: Any) -> None:
         """A bare name is searched for, and what is found is among the process's libraries."""

@@ -4,6 +4,7 @@ from typing import Literal, TypedDict
 
 ObservedKind = Literal[
     "file",
+    "native_library",
     "entry",
     "listing",
     "importables",

@@ -15,6 +15,7 @@ from ..collection.files import Files, TestFile, enclosing_file
 from ..introspection.modules import namespace
 from . import accesses
 from .bytecode import distrust_old_bytecode
+from .failed_imports import FailedImports
 from .graph import Node, library_folders
 from .imports import Imports
 from .mentions import Mentions
@@ -38,6 +39,7 @@ class InputObserver:
         self._graph = self._accesses.graph
         self._mentions, self._network = Mentions(self._graph), Network(self._graph)
         self._imports = Imports(self._graph, self._mentions)
+        sys.meta_path.append(FailedImports(self._accesses))
         distrust_old_bytecode(self._graph.libraries)
         self._encode, self._open = json.JSONEncoder().encode, open
         self._files: Files | None = None
@@ -50,6 +52,9 @@ class InputObserver:
         self._graph.common |= {self._graph.module_of(module)[1] for module in modules}
         if config.inipath:
             self._graph.common.add(("file", str(config.inipath)))
+        # An empty folder has no entry for `pytest_ignore_collect`.
+        named = (config.invocation_params.dir / argument for argument in config.args)
+        self._searched_folders.update(str(path) for path in named if os.path.isdir(path))
 
     def _enter(self, node: pytest.Item | pytest.Collector) -> None:
         file = self._files.of(node) if self._files else None
@@ -64,6 +69,10 @@ class InputObserver:
         # With `--import-mode importlib`, pytest loads these without importing them.
         paths = [file.path, *_packages_around(file.path.parent)]
         self._graph.current |= {("name", file.path.stem), *(("file", str(own)) for own in paths)}
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_ignore_collect(self, collection_path: Path) -> None:
+        self._searched_folders.add(str(collection_path.parent))
 
     def pytest_collect_file(self, file_path: Path) -> None:
         self._searched_folders.add(str(file_path.parent))
@@ -120,14 +129,14 @@ class InputObserver:
                 path = rest[-1]
                 is_built = path.endswith("(deleted)") or any(map(path.count, _COMPILERS_FOLDERS))
                 if "x" in access and path.startswith("/") and not is_built:
-                    yield "file", path
+                    yield "native_library", path
         for folder in (*sys.path, *sys.path_importer_cache, *self._searched_folders):
             if type(folder) is str:
                 yield "importables", os.path.abspath(folder)
 
     def _counts(self, node: Node) -> bool:
         kind, name = node
-        if kind not in ("file", "entry", "listing", "importables"):
+        if kind not in ("file", "native_library", "entry", "listing", "importables"):
             return True
         is_covered = not name or f"{name}/".startswith(self._graph.libraries)
         # A path that was read before this process made it was an input.
