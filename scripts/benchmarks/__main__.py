@@ -8,7 +8,7 @@ from pathlib import Path
 
 from common import REPOSITORY
 
-from . import checkouts, endurance, generated, overhead, published, replay, reports, tree
+from . import checkouts, endurance, generated, overhead, published, recording, replay, reports, tree
 from .checkouts import Checkout
 from .race import Track
 
@@ -23,6 +23,7 @@ ON_CHECKOUTS: dict[str, tuple[str, Callable[[Track, Checkout], object]]] = {
     "jax-tree": ("jax", checkouts.jax_tree),
     "jax-wheel": ("jax", checkouts.jax_wheel),
     "jax-files": ("jax", checkouts.jax_files),
+    "jax-recording": ("jax", recording.jax_recording),
     "maxtext": ("maxtext", checkouts.maxtext),
     "kornia": ("kornia", checkouts.kornia),
 }

@@ -16,6 +16,7 @@ XDIST_SIDES = [f"xdist {mode}" for mode in XDIST_MODES]
 OFFLINE = ["unshare", "--net", "--map-root-user", "sh", "-c", 'ip link set lo up && exec "$@"', "-"]
 
 JAX_CONFIGURATION = ["conftest.py", "pyproject.toml"]
+JAX_SELECTION = ["tests", "-k", "tree_util_test"]
 #: Short files that need one device and compile many small programs, as most of the suite does. With
 #: two generated cases for each test, none takes over 30 s of CPU.
 JAX_FILES = [
@@ -80,24 +81,18 @@ class Checkout:
 def jax_tree(track: Track, jax: Checkout) -> None:
     """One file's tests out of the whole suite, so that nearly all the time is collection."""
     jax.copy_to(track, "jax", "tests", *JAX_CONFIGURATION)
-    args = ["tests", "-k", "tree_util_test"]
-    sides = _prepare_sides(track, jax, args, "worksteal", "jax")
-
-    def reusing(flags: str) -> Side:
-        command = chipherd(f"{PROCESSES} --reuse passes {flags}", *args, python=jax.python)
-        return Side([command], is_optional=True)
-
-    sides["recording"] = replace(reusing(""), is_cold=True)
-    sides["all reused"] = replace(reusing("--state-dir .chipherd-reused"), is_primed=True)
+    sides = _prepare_sides(track, jax, JAX_SELECTION, "worksteal", "jax")
+    flags = f"{PROCESSES} --reuse passes --state-dir .chipherd-reused"
+    reusing = chipherd(flags, *JAX_SELECTION, python=jax.python)
+    sides["all reused"] = Side([reusing], is_optional=True, is_primed=True)
     _race(track, sides)
-    track.overhead("recording", "first run")
     track.compare("all reused", *XDIST_SIDES)
 
 
 def jax_wheel(track: Track, jax: Checkout) -> None:
     """The same against the installed JAX, which lacks modules that some files import."""
     jax.copy_to(track, "tests", *JAX_CONFIGURATION)
-    _race(track, _prepare_sides(track, jax, ["tests", "-k", "tree_util_test"], "worksteal", "jax"))
+    _race(track, _prepare_sides(track, jax, JAX_SELECTION, "worksteal", "jax"))
 
 
 def jax_files(track: Track, jax: Checkout) -> None:

@@ -58,8 +58,7 @@ class Track:
     logs: Path | None = None
     #: Put before every command.
     wrapper: Command = field(default_factory=list)
-    #: Each side's seconds in each round.
-    times: dict[str, list[float]] = field(default_factory=dict)
+    medians: dict[str, float] = field(default_factory=dict)
     has_differences: bool = False
 
     def write(self, name: str, text: str) -> None:
@@ -94,29 +93,19 @@ class Track:
                     first, expected = name, found
                 elif found != expected:
                     self._report_differences((first, expected), (f"{name}, round {number}", found))
-        self.times |= times
         for name, each in times.items():
+            self.medians[name] = statistics.median(each)
             spread = f"{min(each):.2f} to {max(each):.2f}"
-            print(f"  {name:<24} {statistics.median(each):7.2f} s  ({spread})")
+            print(f"  {name:<24} {self.medians[name]:7.2f} s  ({spread})")
         where = f"of {first}" if self.has_differences else "on each side, test by test"
         print(f"  outcomes {where}: {_totals(expected)}")
 
     def compare(self, ours: str, *peers: str) -> None:
         """Against the fastest of the peers that have run."""
-        medians = {name: statistics.median(each) for name, each in self.times.items()}
-        best = min(medians.keys() & peers, key=medians.__getitem__, default=None)
-        if best and ours in medians:
-            print(f"  {ours}: {medians[best] / medians[ours]:.2f} times as fast as {best}")
-
-    def overhead(self, ours: str, base: str) -> None:
-        """For a difference below the noise. Pairing by round takes out the host's slow drift."""
-        pairs = zip(self.times.get(ours, []), self.times.get(base, []), strict=False)
-        extra = [own / other - 1 for own, other in pairs]
-        if len(extra) > 1:
-            mean, error = statistics.mean(extra), statistics.stdev(extra) / len(extra) ** 0.5
-            print(
-                f"  {ours}: {mean:+.1%} of the time of {base}, with a standard error of {error:.1%}"
-            )
+        best = min(self.medians.keys() & peers, key=self.medians.__getitem__, default=None)
+        if best and ours in self.medians:
+            ratio = self.medians[best] / self.medians[ours]
+            print(f"  {ours}: {ratio:.2f} times as fast as {best}")
 
     def start(self, command: Command, log: str | None = None) -> subprocess.Popen[bytes]:
         unwanted = ("PYTEST_", "JAX_", "XLA_", "PYTHONDONTWRITEBYTECODE", "PYTHONPATH")

@@ -78,7 +78,11 @@ class Accesses:
         variable_reads.observe_listing(lambda frame: self._on_variable(ALL_NAMES, frame))
 
     def is_made_here(self, path: str) -> bool:
-        return path in self._made_files or _is_in(path, self._made_folders, self.temporary_folders)
+        return (
+            path in self._made_files
+            or _is_in(path, self.temporary_folders)
+            or _is_in(path, self._made_folders)
+        )
 
     def note_for_all(self, given: str) -> None:
         """Makes every file depend on whether something is at this path."""
@@ -131,17 +135,18 @@ class Accesses:
         self._note(kind, path, users)
 
     def _note(self, kind: ObservedKind, path: str, users: list[Node] | None = None) -> None:
+        if not (users := users or self.graph.users(self._get_frame())[0]):
+            return
         # A file that is made only if it is missing will be read from disk next time.
         if self.is_made_here(path) and (
             _is_in(path, self.temporary_folders) or path in self._made_files or self._exists(path)
         ):
             return
-        if users := users or self.graph.users(self._get_frame())[0]:
-            if path not in self.existed:
-                self.existed[path] = self._exists(path)
-            self.graph.add(users, (kind, path))
-            if path.startswith(_SYSTEM_DATA):
-                self.graph.common.add((kind, path))
+        if path not in self.existed:
+            self.existed[path] = self._exists(path)
+        self.graph.add(users, (kind, path))
+        if path.startswith(_SYSTEM_DATA):
+            self.graph.common.add((kind, path))
 
     def _on_open(self, given: Any, mode: str | None, flags: int) -> None:
         replaces = flags & (os.O_TRUNC | os.O_EXCL)
@@ -221,7 +226,7 @@ class Accesses:
                 self._use("file", path, users)
 
 
-def _is_in(path: str, *folders: set[str]) -> bool:
-    while path and not any(path in each for each in folders):
+def _is_in(path: str, folders: set[str]) -> bool:
+    while path and path not in folders:
         path = path.rpartition("/")[0]
     return bool(path)
