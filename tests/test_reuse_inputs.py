@@ -264,3 +264,29 @@ def test_a_zip_file_on_the_search_path_counts_by_its_contents(project):
             modules.writestr(zipfile.ZipInfo("inner/zipped.py"), f"N = {value}")
         run = reuse(project)
         assert (run.ran, run.code) == result
+
+
+def test_a_top_level_import_counts_even_if_the_module_is_then_unloaded(project):
+    project.write("library.py", "N = 1")
+    write_tests(project, a="import library", z="pass")
+    project.module("test_b.py", "import library\ndel sys.modules['library']\ndef test_it(): pass")
+    assert reuse(project).code == 0
+    project.write("library.py", "N = 2")
+    assert reuse(project).ran == "ab"
+
+
+def test_a_repeated_import_from_the_standard_library_gives_what_python_would(project):
+    project.module(
+        "test_a.py",
+        """
+        def test_it(monkeypatch):
+            for _ in range(2):
+                import wsgiref, colorsys, os.path as path
+            from wsgiref import simple_server
+            assert path is os.path and __import__("os.path") is os
+            monkeypatch.setitem(sys.modules, "colorsys", None)
+            with pytest.raises(ImportError):
+                import colorsys
+        """,
+    )
+    assert reuse(project).result == (0, {"passed": 1})

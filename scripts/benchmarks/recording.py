@@ -14,13 +14,15 @@ from .race import Track, chipherd
 
 def jax_recording(track: Track, jax: Checkout) -> None:
     jax.copy_to(track, "jax", "tests", *JAX_CONFIGURATION)
-    track.wrapper = ["env", "JAX_NUM_GENERATED_CASES=2"]
     track.collect(*JAX_SELECTION, python=jax.python)
     for title, args, keeps_hashes in [
         ("twelve files, empty state", JAX_FILES, False),
         ("selection, empty state", JAX_SELECTION, False),
         ("selection, packages hashed", JAX_SELECTION, True),
     ]:
+        # OpenBLAS's threads spin as they wait, and that time is no work of either side.
+        track.wrapper = ["env", "OPENBLAS_NUM_THREADS=1"]
+        track.wrapper += ["JAX_NUM_GENERATED_CASES=2"] * (args is JAX_FILES)
         with tempfile.TemporaryDirectory() as folder:
             # The first round with hashes kept is the one that makes them.
             extra = [

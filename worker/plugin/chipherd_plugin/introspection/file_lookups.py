@@ -71,7 +71,7 @@ def _tell(
 ) -> None:
     if options.get("dir_fd") is None and not isinstance(path, int):
         for observer in observers:
-            observer(os.fsdecode(path), exists)
+            observer(path if type(path) is str else os.fsdecode(path), exists)
 
 
 def observe_existence(observer: ExistenceObserver) -> None:

@@ -125,6 +125,8 @@ class Accesses:
         # Most paths are a library's or bytecode, and are not worth being made absolute.
         if type(given) is str and "/.." not in given and self._is_skipped(given):
             return
+        if not (users := users or self.graph.users(self._get_frame())[0]):
+            return
         path = self._locate(given)
         if not path or "\0" in path or self._is_skipped(path):
             return
@@ -134,9 +136,7 @@ class Accesses:
                 return
         self._note(kind, path, users)
 
-    def _note(self, kind: ObservedKind, path: str, users: list[Node] | None = None) -> None:
-        if not (users := users or self.graph.users(self._get_frame())[0]):
-            return
+    def _note(self, kind: ObservedKind, path: str, users: list[Node]) -> None:
         # A file that is made only if it is missing will be read from disk next time.
         if self.is_made_here(path) and (
             _is_in(path, self.temporary_folders) or path in self._made_files or self._exists(path)
@@ -172,16 +172,20 @@ class Accesses:
 
     def _on_lstat(self, path: str, _exists: bool) -> None:
         """`realpath` asks about every parent, and then reads each link. `rmtree` uses nothing."""
-        if not self._is_skipped(path):
-            frame = self._get_frame(2).f_back  # The wrapper of `os.lstat` has two frames.
-            caller = frame.f_code.co_name if frame else ""
-            if "realpath" not in caller and "rmtree" not in caller:
-                self._use("entry", path)
+        frame = self._get_frame(2).f_back  # The wrapper of `os.lstat` has two frames.
+        caller = frame.f_code.co_name if frame else ""
+        if "realpath" not in caller and "rmtree" not in caller:
+            self._use("entry", path)
 
     def _on_readlink(self, given: str, _exists: bool) -> None:
         """Follows no link, since that would call `os.readlink` again."""
-        if (path := absolute(given)) and not self._is_skipped(path):
-            self._note("entry", path)
+        path = absolute(given)
+        if (
+            path
+            and not self._is_skipped(path)
+            and (users := self.graph.users(self._get_frame())[0])
+        ):
+            self._note("entry", path, users)
 
     def _on_library(self, name: Any) -> None:
         """A bare name is searched for, and what is found is among the process's libraries."""

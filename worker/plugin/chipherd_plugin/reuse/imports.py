@@ -1,6 +1,7 @@
 """Notes each import, also of a module that is loaded already, which no audit event tells of."""
 
 import builtins
+import collections
 import functools
 import importlib
 import os
@@ -11,37 +12,45 @@ from typing import Any, TypeVar
 
 from ..introspection import audit
 from ..introspection.modules import namespace
+from .constant_modules import ConstantModules
 from .graph import Graph, Node
 from .mentions import Mentions
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
-#: `multiprocessing` is left out, since the names that are imported from it tell of a subprocess.
-_CONSTANT_PACKAGES = {*sys.stdlib_module_names, "_pytest"} - {"multiprocessing"}
+#: The name, the package that it is relative to, the `fromlist` and the level.
+_Statement = tuple[str, object, tuple[Any, ...], int]
 
 
 class Imports:
     def __init__(self, graph: Graph, mentions: Mentions) -> None:
         self._graph, self._mentions, self._get_frame = graph, mentions, sys._getframe
-        #: Each module's file, since a module may put another object into `sys.modules`.
-        self._origins: dict[str, Node] = {}
+        #: The files that each name has stood for, since `sys.modules` may have another object now.
+        self._origins: dict[str, set[Node]] = {}
+        #: The statements at the top level of modules, each with its module. They need no stack,
+        #: and noting them together takes half the time.
+        self._waiting: collections.deque[tuple[Node, _Statement]] = collections.deque()
         #: The import statements that have been noted for the current file.
-        self.noted: set[tuple[object, ...]] = set()
+        self._noted: set[tuple[object, ...]] = set()
         bootstrap: Any = importlib._bootstrap
         statement, by_name = builtins.__import__, bootstrap._gcd_import
         make_module = bootstrap.module_from_spec
-        #: Modules that add nothing to any file's inputs. Hot functions import these repeatedly.
-        self._constant = constant = {"pytest"}
+        self._constant = ConstantModules()
+        constant, tops, leaves = self._constant.names, self._constant.tops, self._constant.leaves
+        modules = sys.modules
 
         @_like_importlib
         def import_statement(
             name: str, globals: Any = None, locals: Any = None, fromlist: Any = (), level: int = 0
         ) -> Any:
             if not level and name in constant:
+                known = (leaves if fromlist else tops).get(name)
+                if known is not None and known is modules.get(name):
+                    return known
                 return statement(name, globals, locals, fromlist, level)
             try:
                 return statement(name, globals, locals, fromlist, level)
             finally:
-                self._on_statement(self._get_frame().f_back, name, globals, fromlist, level)
+                self._on_statement(name, globals, globals is locals, fromlist, level)
 
         @_like_importlib
         def import_by_name(name: str, package: str | None = None, level: int = 0) -> Any:
@@ -55,24 +64,46 @@ class Imports:
             module = make_module(spec)
             role, node = graph.module_of(namespace(module))
             if role == "own":
-                self._origins[spec.name] = node
+                self._origins.setdefault(spec.name, set()).add(node)
             return module
 
         builtins.__import__, bootstrap._gcd_import = import_statement, import_by_name
         bootstrap.module_from_spec = module_from_spec
         audit.subscribe({"exec": self._on_exec})
 
+    def settle(self) -> None:
+        """Notes the waiting statements for the current file. Call it before that changes."""
+        self._noted.clear()
+        used: dict[Node, list[Node]] = collections.defaultdict(list)
+        known: dict[tuple[str, tuple[Any, ...]], list[Node]] = {}
+        while self._waiting:
+            importer, (name, package, names, level) = self._waiting.popleft()
+            key = _resolve(name, package, level), names
+            if key not in known:
+                known[key] = self._modules(*key)
+                if not known[key]:
+                    self._constant.consider(key[0])
+            used[importer] += known[key]
+        for importer, nodes in used.items():
+            self._graph.add([importer], *nodes)
+
     def _on_statement(
-        self, frame: FrameType | None, name: str, scope: Any, fromlist: Any, level: int
+        self, name: str, scope: Any, is_top_level: bool, fromlist: Any, level: int
     ) -> None:
-        package = scope.get("__package__") if level and type(scope) is dict else None
+        has_scope = type(scope) is dict
+        package = scope.get("__package__") if level and has_scope else None
         # Native code passes a list, which cannot be hashed.
         names = tuple(fromlist) if type(fromlist) in (tuple, list) else ()
+        if is_top_level and has_scope and type(fromlist) is not list:
+            role, importer = self._graph.module_of(scope)
+            if role in ("own", "library"):
+                return self._waiting.append((importer, (name, package, names, level)))
+        frame = self._get_frame(1).f_back
         # Hashing a code object would go through all its constants.
         code = frame and frame.f_code
         key = code and (code.co_filename, code.co_firstlineno), name, package, names, level
-        if key not in self.noted and self._note(frame, _resolve(name, package, level), names):
-            self.noted.add(key)
+        if key not in self._noted and self._note(frame, _resolve(name, package, level), names):
+            self._noted.add(key)
 
     def _note(self, frame: FrameType | None, name: str, fromlist: tuple[Any, ...]) -> bool:
         """Returns whether the same statement would have the same users and modules again."""
@@ -84,8 +115,7 @@ class Imports:
         )
         if not used:
             users = []
-            if name in sys.modules and name.partition(".")[0] in _CONSTANT_PACKAGES:
-                self._constant.add(name)
+            self._constant.consider(name)
         elif is_plain and role == "library":
             users = [importer]
         else:
@@ -115,7 +145,7 @@ class Imports:
         nodes = [*implied]
         for each in names:
             if each in origins:
-                nodes.append(origins[each])
+                nodes += origins[each]
             if (module := modules.get(each)) is not None:
                 role, node = module_of(
                     module.__dict__ if type(module) is ModuleType else namespace(module)

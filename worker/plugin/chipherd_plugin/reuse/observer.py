@@ -61,7 +61,7 @@ class InputObserver:
         if file is None or file is self._current:
             return
         self._current = file
-        self._imports.noted.clear()
+        self._imports.settle()
         self._graph.enter(file.key, str(file.path))
         _forget_source_lines(self._graph.libraries)
         if file.path.suffix != ".py":  # `--reuse-ignore` may cover the next such file.
@@ -72,10 +72,10 @@ class InputObserver:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_ignore_collect(self, collection_path: Path) -> None:
-        self._searched_folders.add(str(collection_path.parent))
+        self._searched_folders.add(os.path.dirname(collection_path))
 
     def pytest_collect_file(self, file_path: Path) -> None:
-        self._searched_folders.add(str(file_path.parent))
+        self._searched_folders.add(os.path.dirname(file_path))
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_make_collect_report(self, collector: pytest.Collector) -> Generator[None, Any, None]:
@@ -97,6 +97,7 @@ class InputObserver:
 
     def write(self) -> None:
         """May be repeated, and then the last call counts."""
+        self._imports.settle()
         self._graph.current = self._graph.common
         self._mentions.link()
         libraries = list(
