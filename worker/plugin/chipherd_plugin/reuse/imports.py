@@ -138,7 +138,9 @@ class Imports:
     def _modules(self, name: str, fromlist: tuple[Any, ...]) -> list[Node]:
         """The module, the packages around it, and its submodules that the statement names."""
         modules, origins, module_of = sys.modules, self._origins, self._graph.module_of
-        if "*" in fromlist:
+        if fromlist and _has_no_submodules(modules.get(name)):
+            fromlist = ()
+        elif "*" in fromlist:
             exported: Any = namespace(modules.get(name)).get("__all__")
             fromlist = tuple(map(str, exported)) if type(exported) in (list, tuple) else ()
         names, implied = _names(name, fromlist)
@@ -153,6 +155,12 @@ class Imports:
                 if role in ("own", "library"):
                     nodes.append(node)
         return nodes
+
+
+def _has_no_submodules(module: object) -> bool:
+    """True for a plain file's module. A test's stand-in for a package has no file."""
+    attributes = module.__dict__ if type(module) is ModuleType else {}
+    return "__file__" in attributes and attributes.keys().isdisjoint(("__path__", "__getattr__"))
 
 
 @functools.cache

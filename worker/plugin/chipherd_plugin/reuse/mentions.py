@@ -19,20 +19,22 @@ _IMPORTERS = frozenset({"import_module", "__import__"})
 
 
 class _Code:
-    """What a module's code names."""
+    """What a module's code names. It keeps tuples, since the garbage collector skips one that holds
+    only strings, and goes through a set at each full collection."""
 
     def __init__(self, code: CodeType) -> None:
         codes, strings = _constants(code)
-        identifiers = set(filter(str.isidentifier, strings))
-        dotted = set(filter(_DOTTED_NAME.fullmatch, strings - identifiers))
-        self.identifiers = identifiers
+        self.identifiers = tuple(filter(str.isidentifier, strings))
+        strings.difference_update(self.identifiers)
+        dotted = [*filter(_DOTTED_NAME.fullmatch, strings)]
         #: The strings that may be a module's name, and the packages in those that have dots.
-        self.names = identifiers.union(_prefixes(dotted))
-        self.words = identifiers.union(*(each.co_names for each in codes))
+        self.names = (*self.identifiers, *set(_prefixes(dotted)))
+        words = set(self.identifiers).union(*[each.co_names for each in codes])
         #: Whether it imports a module only if that is not loaded yet, and so may take any.
-        self.looks_up_modules = "modules" in self.words and any(map(_looks_up_modules, codes))
-        dotted.update(name for name in self.words if "." in name)
-        self.words.update(".".join(dotted).replace(":", ".").split("."))
+        self.looks_up_modules = "modules" in words and any(map(_looks_up_modules, codes))
+        dotted += [name for name in words if "." in name]
+        words.update(".".join(dotted).replace(":", ".").split("."))
+        self.words = tuple(words)
 
 
 class Mentions:
@@ -50,15 +52,15 @@ class Mentions:
         roles = {name: graph.module_of(namespace(own)) for name, own in sys.modules.copy().items()}
         loaded = {name: node for name, (role, node) in roles.items() if role == "own"}
         for node, code in self._codes.copy().items():
-            names = loaded if code.looks_up_modules else code.names & loaded.keys()
+            names = loaded if code.looks_up_modules else loaded.keys() & code.names
             graph.link(node, map(loaded.__getitem__, names))
         submodules: dict[str, dict[str, Node]] = collections.defaultdict(dict)
         for name, node in loaded.items():
             graph.link(node, self._held_modules(name))
             package, _, leaf = name.rpartition(".")
             submodules[package][leaf] = node
-        for package, nodes in submodules.items():
-            self._link_through_package(package, nodes)
+        if lazy := {name: nodes for name, nodes in submodules.items() if _is_lazy(name)}:
+            self._link_through_packages(lazy)
 
     def _held_modules(self, name: str) -> Iterator[Node]:
         """A module in a variable may be a lazy one, which loads for the first who touches it."""
@@ -70,17 +72,26 @@ class Mentions:
             if role == "own" and held.get("__name__") != f"{name}.{key}":
                 yield node
 
-    def _link_through_package(self, name: str, submodules: dict[str, Node]) -> None:
+    def _link_through_packages(self, packages: dict[str, dict[str, Node]]) -> None:
         """A lazy package is not asked for a submodule that somebody has imported."""
-        package = sys.modules.get(name)
-        attributes = namespace(package)
-        if not attributes or (type(package) is ModuleType and "__getattr__" not in attributes):
-            return
-        own, last = self._graph.module_of(attributes)[1], name.rpartition(".")[2]
-        for node, code in self._codes.copy().items():
-            if node == own or last in code.words:
-                named = submodules.keys() & (code.identifiers if node == own else code.words)
-                self._graph.link(node, map(submodules.__getitem__, named))
+        graph, codes = self._graph, self._codes.copy()
+        wanted = {name.rpartition(".")[2] for name in packages}.union(*packages.values())
+        words = {node: wanted.intersection(code.words) for node, code in codes.items()}
+        for name, submodules in packages.items():
+            own, last = (
+                graph.module_of(namespace(sys.modules.get(name)))[1],
+                name.rpartition(".")[2],
+            )
+            for node, code in codes.items():
+                if node == own or last in words[node]:
+                    named = submodules.keys() & (code.identifiers if node == own else words[node])
+                    graph.link(node, map(submodules.__getitem__, named))
+
+
+def _is_lazy(name: str) -> bool:
+    package = sys.modules.get(name)
+    attributes = namespace(package)
+    return bool(attributes) and (type(package) is not ModuleType or "__getattr__" in attributes)
 
 
 def _constants(code: CodeType) -> tuple[list[CodeType], set[str]]:
@@ -99,7 +110,7 @@ def _constants(code: CodeType) -> tuple[list[CodeType], set[str]]:
     return codes, set(strings)
 
 
-def _prefixes(names: set[str]) -> Iterator[str]:
+def _prefixes(names: list[str]) -> Iterator[str]:
     for name in names:
         prefix = name.replace(":", ".")
         while prefix:
