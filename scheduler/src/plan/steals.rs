@@ -220,9 +220,20 @@ fn spare<'a>(
         tests += job.tests().len();
         expected += catalog.expected_time(job.tests().next()) * job.tests().len() as u32;
     }
-    let mean = state.forecast.mean_test_time(running.job.file, now.saturating_sub(process.since));
+    let mean = mean_test_time(state, now, process, running.job.file);
     let time = mean.saturating_mul(tests as u32).max(expected) / (helpers(running.job.file) + 1);
     (tests > 0).then_some(Spare { running, tests, time })
+}
+
+/// Until one of a file's tests has ended, all its shards are judged by how long its first has run.
+/// Each judged by its own, a short shard that began early would look longer than a long one.
+fn mean_test_time(state: &Components, now: Duration, process: &Process, file: FileId) -> Duration {
+    let mut since = process.since;
+    if !state.forecast.has_timed_a_test(file) {
+        let first = state.processes.importers(file).find(|(_, other)| other.is_running(file));
+        since = first.map_or(since, |(_, first)| first.since.min(since));
+    }
+    state.forecast.mean_test_time(file, now.saturating_sub(since))
 }
 
 /// Whether a job that waits behind the running shard could go to a helper whole.
@@ -300,7 +311,7 @@ pub fn can_run<'a>(
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::testing::{FILE, Fixture, collection, history, in_group, shard};
+    use crate::testing::{FILE, Fixture, collection, history, in_group, seconds, shard};
 
     const OWNER: ProcessId = ProcessId(0);
     const HELPER: ProcessId = ProcessId(1);
@@ -340,6 +351,21 @@ mod tests {
             }
             assert_eq!(plan_steals(&fixture.state, Duration::ZERO).actions, expected, "{what}");
         }
+    }
+
+    #[test]
+    fn before_any_test_has_ended_the_longer_shard_is_split_and_not_the_older() {
+        let (later, idle) = (ProcessId(1), ProcessId(2));
+        let mut fixture = Fixture::new(&[4], [history(60, 0)]);
+        for (id, tests, began) in [(OWNER, 0..20, 0), (later, 20..60, 7)] {
+            fixture.cx.now = seconds(began);
+            fixture.start(Need::ONE_DEVICE);
+            fixture.run(id, shard(0, tests));
+        }
+        fixture.start(Need::ONE_DEVICE);
+        fixture.import(idle, 60);
+        let recall = Action::Recall { owner: later, count: 20, helper: idle };
+        assert_eq!(plan_steals(&fixture.state, seconds(10)).actions, [recall]);
     }
 
     #[test]

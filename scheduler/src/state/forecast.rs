@@ -124,6 +124,10 @@ impl Forecast {
         times.import_time.saturating_sub(warm_up)
     }
 
+    pub fn has_timed_a_test(&self, file: FileId) -> bool {
+        self.files[file.index()].tests_timed > 0
+    }
+
     /// The mean time of the file's tests in this run. The test that has been running for `current`
     /// counts if it raises the mean: it may be the only sign so far that these tests are slow.
     pub fn mean_test_time(&self, file: FileId, current: Duration) -> Duration {
