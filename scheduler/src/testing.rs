@@ -180,10 +180,16 @@ impl Fixture {
     }
 
     pub fn start_as(&mut self, role: Role, need: Need) -> ProcessId {
+        let id = self.launch_as(role, need);
+        self.state.processes.ready(&mut self.cx, id, String::new(), seconds(1));
+        id
+    }
+
+    /// A new process that is not ready yet.
+    pub fn launch_as(&mut self, role: Role, need: Need) -> ProcessId {
         let id = self.claim_as(role, need);
         let Components { processes, workers, .. } = &mut self.state;
         processes.launch(&mut self.cx, id, Vec::new(), workers, DeviceKind::Gpu);
-        processes.ready(&mut self.cx, id, String::new(), seconds(1));
         id
     }
 

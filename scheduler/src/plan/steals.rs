@@ -45,7 +45,8 @@ struct Planner<'a> {
     given_a_job: BTreeSet<ProcessId>,
     new_helpers: BTreeMap<FileId, u32>,
     new_requests: Vec<SplitRequest>,
-    recalled_files: BTreeSet<FileId>,
+    /// For each file of which tests are being recalled, the most that one of those shards will keep.
+    recalls: BTreeMap<FileId, usize>,
     /// The work with which no idle process could help, each with whether it has no idle process.
     without_helpers: BTreeMap<SharedKey, bool>,
 }
@@ -75,20 +76,24 @@ pub fn plan_steals(state: &Components, now: Duration) -> StealPlan {
         given_a_job: BTreeSet::new(),
         new_helpers: BTreeMap::new(),
         new_requests: Vec::new(),
-        recalled_files: BTreeSet::new(),
+        recalls: BTreeMap::new(),
         without_helpers: BTreeMap::new(),
     };
+    let recalling = processes.iter().filter(|(_, process)| process.recalling_for.is_some());
+    for running in recalling.filter_map(|(_, process)| process.running()) {
+        planner.note_recall(running);
+    }
     while let Some((_, Reverse(id))) = tails.pop() {
         if let Some(owner) = processes.get(id)
             && let Some(spare) = spare(state, now, owner, |file| planner.helpers(file))
-            && !planner.share(id, owner, spare.running)
+            && !planner.share(id, owner, &spare)
             && planner.add_helper(owner, &spare)
         {
             tails.push((spare.time / 2, Reverse(id)));
         }
     }
     for (helper, file) in waiting_helpers {
-        if !planner.recalled_files.contains(&file) && !is_about_to_be_shared(state, file) {
+        if !planner.recalls.contains_key(&file) && !is_about_to_be_shared(state, file) {
             planner.plan.actions.push(Action::DismissHelper(helper));
         }
     }
@@ -100,9 +105,15 @@ impl Planner<'_> {
         self.state.processes.helpers(file) + self.new_helpers.get(&file).unwrap_or(&0)
     }
 
+    /// An owner that stays keeps at least about half of its shard.
+    fn note_recall(&mut self, running: &Running) {
+        let kept = self.recalls.entry(running.job.file).or_default();
+        *kept = (running.tests.len() / 2).max(*kept);
+    }
+
     /// Gives some of the owner's tests to an idle process that has them. Returns whether it did.
-    fn share(&mut self, id: ProcessId, owner: &Process, running: &Running) -> bool {
-        let (state, file) = (self.state, running.job.file);
+    fn share(&mut self, id: ProcessId, owner: &Process, spare: &Spare) -> bool {
+        let (state, running, file) = (self.state, spare.running, spare.running.job.file);
         let is_free = |(id, process): &(ProcessId, &Process)| {
             self.idle.contains(id) && process.backlog.is_empty() && !self.given_a_job.contains(id)
         };
@@ -117,17 +128,42 @@ impl Planner<'_> {
             self.given_a_job.insert(helper);
             self.plan.actions.push(Action::MoveJob { owner: id, index, helper });
         } else {
-            let parts = free.len() as u32 + self.helpers(file) + u32::from(owner.is_staying());
+            // A shard gives to one helper at a time. The others wait for it, rather than split a
+            // shorter one and soon have to move again.
+            let is_shorter =
+                self.recalls.get(&file).is_some_and(|kept| *kept > running.tests.len());
+            if is_shorter && owner.is_staying() {
+                return false;
+            }
+            let helpers = free.len() as u32 + self.helpers(file) + self.future_helpers(spare);
+            let parts = helpers + u32::from(owner.is_staying());
             let count = tail_length(state, running, parts);
             let tail = || running.tests.iter().rev().take(count);
             let helper =
                 free.iter().find(|(_, helper)| can_run(state, helper, &running.job, tail()));
             let Some(&(helper, _)) = helper else { return false };
             self.idle.to_mut().remove(&helper);
-            self.recalled_files.insert(file);
+            self.note_recall(running);
             self.plan.actions.push(Action::Recall { owner: id, count: count as u32, helper });
         }
         true
+    }
+
+    /// How many idle or starting processes will import the file, since no other work is left.
+    /// Without a part kept for them, the shards come out uneven and are split again and again.
+    fn future_helpers(&self, spare: &Spare) -> u32 {
+        let (state, Job { file, need, .. }) = (self.state, &spare.running.job);
+        let runs_another =
+            |process: &Process| process.running().is_some_and(|r| r.job.file != *file);
+        if !state.queue.is_empty() || state.processes.any(runs_another) {
+            return 0;
+        }
+        let request = SplitRequest { file: *file, need: *need };
+        let coming = state.processes.iter().filter(|(id, process)| {
+            let is_starting = process.is_starting_up() && !process.is_claimed();
+            (is_starting || self.idle.contains(id)) && can_help(state, process, request)
+        });
+        coming.take(spare.time.div_duration_f64(helper_cost(state, *file)) as usize).count() as u32
     }
 
     /// Has an idle process import the file, if the spare tests repay that. Returns whether one
@@ -135,8 +171,7 @@ impl Planner<'_> {
     fn add_helper(&mut self, owner: &Process, spare: &Spare) -> bool {
         let (state, Job { file, need, .. }) = (self.state, &spare.running.job);
         let request = SplitRequest { file: *file, need: *need };
-        // Half of the tail moves, so the import must take less than that half.
-        let cost = state.forecast.import_time(*file).saturating_add(MOVE_COST).saturating_mul(2);
+        let cost = helper_cost(state, *file);
         if spare.time <= cost || self.helpers(*file) as usize >= spare.tests {
             return false;
         }
@@ -187,6 +222,11 @@ impl Planner<'_> {
             || self.state.queue.split_requests().contains(&request)
             || self.new_requests.contains(&request)
     }
+}
+
+/// The shortest tail that repays a helper. Half of it moves, so the import must take less than half.
+fn helper_cost(state: &Components, file: FileId) -> Duration {
+    state.forecast.import_time(file).saturating_add(MOVE_COST).saturating_mul(2)
 }
 
 fn shared_key(state: &Components, SplitRequest { file, need }: SplitRequest) -> SharedKey {
@@ -311,6 +351,7 @@ pub fn can_run<'a>(
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::state::services::Role;
     use crate::testing::{FILE, Fixture, collection, history, in_group, seconds, shard};
 
     const OWNER: ProcessId = ProcessId(0);
@@ -366,6 +407,45 @@ mod tests {
         fixture.import(idle, 60);
         let recall = Action::Recall { owner: later, count: 20, helper: idle };
         assert_eq!(plan_steals(&fixture.state, seconds(10)).actions, [recall]);
+    }
+
+    #[test]
+    fn a_helper_waits_for_a_long_shard_that_is_giving_tests_to_another() {
+        let (short, first, second) = (ProcessId(1), ProcessId(2), ProcessId(3));
+        for (long, expected) in
+            [(60, vec![]), (20, vec![Action::Recall { owner: short, count: 10, helper: second }])]
+        {
+            let mut fixture = Fixture::new(&[4], [history(80, 1)]);
+            for (id, tests) in [(OWNER, 0..long), (short, 60..80)] {
+                fixture.start(Need::ONE_DEVICE);
+                fixture.run(id, shard(0, tests));
+            }
+            for id in [first, second] {
+                fixture.start(Need::ONE_DEVICE);
+                fixture.import(id, 80);
+            }
+            fixture.state.processes.recall(&mut fixture.cx, OWNER, first, long / 3);
+            assert_eq!(plan_steals(&fixture.state, Duration::ZERO).actions, expected, "{long}");
+        }
+    }
+
+    #[test]
+    fn a_part_is_kept_for_a_process_that_has_nothing_else_to_do() {
+        for (is_ready, has_queue, count) in [(false, false, 3), (true, false, 3), (false, true, 4)]
+        {
+            let mut fixture = running(shard(0, 0..9), 10);
+            fixture.start(Need::ONE_DEVICE);
+            fixture.import(HELPER, 9);
+            match is_ready {
+                true => fixture.start(Need::ONE_DEVICE),
+                false => fixture.launch_as(Role::Tests, Need::ONE_DEVICE),
+            };
+            if has_queue {
+                fixture.enqueue(Job { need: Need::devices(2), ..collection(0) });
+            }
+            let recall = Action::Recall { owner: OWNER, count, helper: HELPER };
+            assert_eq!(plan_steals(&fixture.state, Duration::ZERO).actions, [recall]);
+        }
     }
 
     #[test]
