@@ -83,14 +83,19 @@ def test_a_file_that_only_one_worker_has_still_runs(project):
 
 def test_a_worker_that_cannot_start_pytest_is_named_and_passed_over(project):
     address = unused_address()
-    project.module("conftest.py", "if os.environ['CHIPHERD_WORKER'] == 'broken': os._exit(9)")
-    project.module("test_a.py", "def test_a(): spy.wait_for('told')")
+    dies_late = "if os.environ['CHIPHERD_WORKER'] == 'broken': spy.wait_for('running'); os._exit(9)"
+    project.module("conftest.py", dies_late)
+    # Work must be left over, or the run stops waiting for the process that is still starting.
+    for name in "ab":
+        project.module(
+            f"test_{name}.py", "def test_a(): spy.record('running'); spy.wait_for('told')"
+        )
     project.worker(address, "broken")
-    project.worker(address, "fine")
+    project.worker(address, "fine", devices=1)
     run = project.start_on_workers(address, 2)
     run.wait_for_output("passing over broken")
     project.record("told")
-    assert run.wait().result == (0, {"passed": 1})
+    assert run.wait().result == (0, {"passed": 2})
 
 
 def test_too_few_workers_is_exit_3(project):

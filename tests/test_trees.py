@@ -161,13 +161,15 @@ def test_a_worker_without_the_interpreter_is_passed_over(pool, project):
     (project.scratch / "bin").mkdir()
     project.write("../bin/special", f'#!/bin/sh\nexec {project.python} "$@"')
     (project.scratch / "bin/special").chmod(0o755)
-    pool.worker("two", env={"PATH": f"{project.scratch}/bin"})
-    project.module("test_a.py", "def test_a(): spy.wait_for('told')")
+    pool.worker("two", devices=1, env={"PATH": f"{project.scratch}/bin"})
+    # Work must be left over, or the run stops waiting for the process that is still starting.
+    for name in "ab":
+        project.module(f"test_{name}.py", "def test_a(): spy.wait_for('told')")
     # So small a suite would get one process, on either worker.
     run = pool.start("--python", "special", "--min-workers", 2)
     run.wait_for_output("passing over one")
     project.record("told")
-    assert run.wait().result == (0, {"passed": 1})
+    assert run.wait().result == (0, {"passed": 2})
 
 
 def test_the_tree_can_stay_in_place_or_travel_to_a_runs_own_workers(pool, project):
