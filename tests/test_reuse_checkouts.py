@@ -10,7 +10,9 @@ from support.wheels import write_wheel
 
 def move_to_a_new_job(project):
     earlier, project.root = project.root, project.root.parent / "next/checkout"
-    shutil.copytree(earlier, project.root, ignore=shutil.ignore_patterns(".chipherd"))
+    shutil.copytree(
+        earlier, project.root, symlinks=True, ignore=shutil.ignore_patterns(".chipherd")
+    )
     shutil.copytree(earlier / ".chipherd/reuse", project.root / ".chipherd/reuse")
 
 
@@ -81,3 +83,38 @@ def test_neither_the_trees_parents_nor_its_state_folder_are_inputs(project):
     move_to_a_new_job(project)
     shutil.rmtree(earlier)
     assert reuse(project).ran == ""
+
+
+@pytest.mark.parametrize("name", ["{root}", "../suite", "~/suite"])
+def test_a_file_that_names_its_checkout_passes_only_there(project, name):
+    prepare(project)
+    project.env["HOME"] = str(project.root.parent)
+    data = f"{name.format(root=project.root)}/data"
+    project.write("data", "1")
+    project.write("where", data)
+    write_tests(
+        project,
+        a=f"open(os.path.expanduser({data!r}))",
+        b="open(os.path.expanduser(open('where').read()))",
+        z="open(os.path.dirname(__file__) + '/data')",
+    )
+    assert reuse(project).code == 0
+    assert reuse(project).ran == ""
+    earlier = project.root
+    move_to_a_new_job(project)
+    shutil.rmtree(earlier)
+    again = reuse(project)
+    assert (again.ran, again.result) == ("ab", (1, {"failure": 2, "passed": 1}))
+    assert "the checkout's path, which test_a.py names, has changed" in again.output
+
+
+def test_a_link_to_the_earlier_checkout_is_another_link(project):
+    prepare(project)
+    project.write("data/file", "1")
+    (project.root / "link").symlink_to(project.root / "data")
+    write_tests(project, a="open('link/file')")
+    assert reuse(project).code == 0
+    earlier = project.root
+    move_to_a_new_job(project)
+    shutil.rmtree(earlier)
+    assert reuse(project).code == 1

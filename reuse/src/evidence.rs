@@ -108,6 +108,7 @@ fn inputs_of(observed: &Observed, disk: &Disk) -> Result<Vec<Input>, String> {
             modules
                 .map(Input::Module)
                 .chain(by_each_name(Input::File).filter(|_| !is_covered))
+                .chain(disk.checkout_in(path).map(|_| Input::CheckoutIn(name)))
                 .collect()
         }
         ObservedKind::NativeLibrary => vec![Input::File(name)],

@@ -21,6 +21,8 @@ pub enum Input {
     Variable(String),
     /// The contents of a file that is not part of the tree, or its absence.
     File(String),
+    /// Where a file has the name of the checkout.
+    CheckoutIn(String),
     /// Whether there is a file or a folder at the path, the file's size and right to be run, and
     /// a link's target.
     Entry(String),
@@ -37,6 +39,7 @@ impl Input {
     pub fn describe(&self) -> String {
         match self {
             Self::Module(path) | Self::File(path) | Self::Entry(path) => path.clone(),
+            Self::CheckoutIn(path) => format!("the checkout's path, which {path} names,"),
             Self::WholeTree => "the tree".into(),
             Self::Name(name) => format!("the module {name}"),
             Self::Variable(name) if name == ALL_NAMES => "the list of variables".into(),

@@ -9,6 +9,7 @@ use chipherd_model::Digest;
 use chipherd_tree::{HashCache, Stamp};
 use walkdir::WalkDir;
 
+use super::checkout::CheckoutNames;
 use super::packages::{Installed, portable_contents};
 use super::{Mounts, Roots, executable_bit, is_cache};
 use crate::{Context, Fingerprint, Input, Variables};
@@ -57,6 +58,10 @@ impl Disk<'_> {
             Input::Module(_) | Input::WholeTree | Input::Name(_) => return Ok(Reading::default()),
             Input::Variable(name) => {
                 let fingerprint = self.variables.fingerprint_of(name);
+                return Ok(Reading { fingerprint, ..Reading::default() });
+            }
+            Input::CheckoutIn(name) => {
+                let fingerprint = self.checkout_in(&self.roots.path_of(name)).unwrap_or_default();
                 return Ok(Reading { fingerprint, ..Reading::default() });
             }
             Input::File(name)
@@ -112,6 +117,12 @@ impl Disk<'_> {
 
     pub(crate) fn is_in_tree(&self, path: &Path) -> bool {
         self.context.tree.contains_key(&self.roots.name_of(path))
+    }
+
+    /// `None` unless the file names the checkout.
+    pub(crate) fn checkout_in(&self, file: &Path) -> Option<Fingerprint> {
+        let names = CheckoutNames::of(self.roots, self.variables);
+        names.fingerprint(&self.mounts.on_host(file)?, self.roots)
     }
 
     fn file(&mut self, path: &Path, metadata: &Metadata) -> Result<Reading, Failure> {

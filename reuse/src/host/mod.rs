@@ -1,5 +1,6 @@
 //! Reads the tree and the other inputs from a worker's disk.
 
+mod checkout;
 mod disk;
 mod mounts;
 mod packages;
