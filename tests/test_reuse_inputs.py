@@ -290,3 +290,35 @@ def test_a_repeated_import_from_the_standard_library_gives_what_python_would(pro
         """,
     )
     assert reuse(project).result == (0, {"passed": 1})
+
+
+def test_an_upgraded_package_is_named(project):
+    packages = project.scratch / "site-packages"
+    project.write("../site-packages/library-1.0.dist-info/METADATA", "Name: library")
+    project.env["PYTHONPATH"] = str(packages)
+    write_tests(project, a="pass")
+    assert [reuse(project).ran for _ in range(2)] == ["a", ""]
+    (packages / "library-1.0.dist-info").rename(packages / "library-1.1.dist-info")
+    again = reuse(project)
+    assert again.ran == "a" and "the package library-1.0 has changed" in again.output
+
+
+@pytest.mark.parametrize(
+    "parent",
+    [
+        "__path__ = ['parts']",
+        "import importlib, sys\nsys.path.append('parts')\n"
+        "def __getattr__(name):\n"
+        "    if name.startswith('_'): raise AttributeError(name)\n"
+        "    found = globals()[name] = importlib.import_module(name)\n"
+        "    return sys.modules.setdefault(f'{__name__}.{name}', found)",
+    ],
+    ids=["search path", "lazy"],
+)
+def test_a_submodule_of_a_plain_file_counts_for_each_importer(project, parent):
+    project.write("parent.py", parent)
+    project.write("parts/child.py", "N = 1")
+    write_tests(project, a="from parent import child", b="from parent import child", z="pass")
+    assert reuse(project).code == 0
+    project.write("parts/child.py", "N = 2")
+    assert reuse(project).ran == "ab"

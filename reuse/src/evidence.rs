@@ -123,7 +123,12 @@ fn inputs_of(observed: &Observed, disk: &Disk) -> Result<Vec<Input>, String> {
         ObservedKind::Entry => by_each_name(Input::Entry).collect(),
         ObservedKind::Listing => by_each_name(Input::Listing).collect(),
         ObservedKind::Importables => by_each_name(Input::Importables).collect(),
-        ObservedKind::Packages => vec![Input::Packages(name)],
+        // The folder covers its packages. They come before it, so that an upgraded one is named.
+        ObservedKind::Packages => {
+            let distributions = disk.distributions_in(path).into_iter();
+            let entries = distributions.map(|path| Input::Entry(disk.roots.name_of(&path)));
+            entries.chain([Input::Packages(name)]).collect()
+        }
         ObservedKind::Variable => Vec::from_iter(
             (text == ALL_NAMES || is_volatile(&text)).then_some(Input::Variable(text)),
         ),

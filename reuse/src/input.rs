@@ -1,6 +1,7 @@
 //! What one test file can depend on, beyond the [`Context`](crate::Context) that all share.
 
 use std::collections::BTreeMap;
+use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
@@ -38,6 +39,9 @@ impl Input {
     /// Completes "... has changed".
     pub fn describe(&self) -> String {
         match self {
+            Self::Entry(path) if let Some(name) = distribution(Path::new(path)) => {
+                format!("the package {name}")
+            }
             Self::Module(path) | Self::File(path) | Self::Entry(path) => path.clone(),
             Self::CheckoutIn(path) => format!("the checkout's path, which {path} names,"),
             Self::WholeTree => "the tree".into(),
@@ -51,6 +55,11 @@ impl Input {
             Self::Packages(path) => format!("a package in {path}"),
         }
     }
+}
+
+/// The package's name and version, if the path is its `.dist-info` folder.
+pub(crate) fn distribution(path: &Path) -> Option<&str> {
+    path.file_name()?.to_str()?.strip_suffix(".dist-info")
 }
 
 /// Numbers inputs, since most files have most of theirs in common.

@@ -12,6 +12,7 @@ use walkdir::WalkDir;
 use super::checkout::CheckoutNames;
 use super::packages::{Installed, portable_contents};
 use super::{Mounts, Roots, executable_bit, is_cache};
+use crate::input::distribution;
 use crate::{Context, Fingerprint, Input, Variables};
 
 /// Hashing more than this for one file would take longer than most tests do.
@@ -123,6 +124,13 @@ impl Disk<'_> {
     pub(crate) fn checkout_in(&self, file: &Path) -> Option<Fingerprint> {
         let names = CheckoutNames::of(self.roots, self.variables);
         names.fingerprint(&self.mounts.on_host(file)?, self.roots)
+    }
+
+    /// The `.dist-info` folders in a folder of installed packages.
+    pub(crate) fn distributions_in(&self, folder: &Path) -> Vec<PathBuf> {
+        let entries = self.mounts.on_host(folder).and_then(|real| entries_of(&real).ok());
+        let found = entries.iter().flatten().filter(|path| distribution(path).is_some());
+        found.filter_map(|path| Some(folder.join(path.file_name()?))).collect()
     }
 
     fn file(&mut self, path: &Path, metadata: &Metadata) -> Result<Reading, Failure> {
