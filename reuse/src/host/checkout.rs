@@ -13,28 +13,25 @@ use crate::{Fingerprint, Variables};
 /// Paths are written in source and configuration, which is far smaller than this.
 const MAX_SEARCHED_BYTES: u64 = 16 << 20;
 
+/// `None` unless the file names the checkout. Two fingerprints are equal if each file names its own
+/// checkout in the same places.
+pub fn fingerprint(file: &Path, roots: &Roots, variables: &Variables) -> Option<Fingerprint> {
+    let (names, contents) =
+        (names(roots, variables), chipherd_disk::head(file, MAX_SEARCHED_BYTES));
+    names.iter().any(|name| has_path(&contents, name)).then(|| {
+        let text = String::from_utf8_lossy(&roots.portable(&contents)).into_owned();
+        Fingerprint::of(names.iter().fold(text, |text, name| text.replace(name, "{root}")))
+    })
+}
+
 /// The tree's root as people write it: in full, from the home folder, and from beside it.
-pub struct CheckoutNames(Vec<String>);
-
-impl CheckoutNames {
-    pub fn of(roots: &Roots, variables: &Variables) -> Self {
-        let home = variables.0.get("HOME").and_then(|home| str::from_utf8(home).ok());
-        let from_home = home.and_then(|home| roots.tree.strip_prefix(home).ok());
-        let from_home = from_home.map(|rest| Path::new("~").join(rest));
-        let from_beside = roots.tree.file_name().map(|name| Path::new("..").join(name));
-        let names = [roots.tree.clone()].into_iter().chain(from_home).chain(from_beside);
-        Self(names.map(|name| name.to_string_lossy().into()).collect())
-    }
-
-    /// `None` unless the file names the checkout. Two fingerprints are equal if each file names
-    /// its own checkout in the same places.
-    pub fn fingerprint(&self, file: &Path, roots: &Roots) -> Option<Fingerprint> {
-        let contents = chipherd_disk::head(file, MAX_SEARCHED_BYTES);
-        self.0.iter().any(|name| has_path(&contents, name)).then(|| {
-            let text = String::from_utf8_lossy(&roots.portable(&contents)).into_owned();
-            Fingerprint::of(self.0.iter().fold(text, |text, name| text.replace(name, "{root}")))
-        })
-    }
+fn names(roots: &Roots, variables: &Variables) -> Vec<String> {
+    let home = variables.0.get("HOME").and_then(|home| str::from_utf8(home).ok());
+    let from_home = home.and_then(|home| roots.tree.strip_prefix(home).ok());
+    let from_home = from_home.map(|rest| Path::new("~").join(rest));
+    let from_beside = roots.tree.file_name().map(|name| Path::new("..").join(name));
+    let names = [roots.tree.clone()].into_iter().chain(from_home).chain(from_beside);
+    names.map(|name| name.to_string_lossy().into()).collect()
 }
 
 /// Neither `/ci/job2` nor `.../job` counts.
@@ -54,7 +51,7 @@ mod tests {
         std::fs::write(&file, text).unwrap();
         let roots = Roots { tree: tree.into(), virtualenv: None };
         let variables = Variables([("HOME".into(), b"/ci".into())].into());
-        CheckoutNames::of(&roots, &variables).fingerprint(file.path(), &roots)
+        super::fingerprint(file.path(), &roots, &variables)
     }
 
     #[test]

@@ -9,9 +9,8 @@ use chipherd_model::Digest;
 use chipherd_tree::{HashCache, Stamp};
 use walkdir::WalkDir;
 
-use super::checkout::CheckoutNames;
 use super::packages::{Installed, portable_contents};
-use super::{Mounts, Roots, executable_bit, is_cache};
+use super::{Mounts, Roots, checkout, executable_bit, is_cache};
 use crate::input::distribution;
 use crate::{Context, Fingerprint, Input, Variables};
 
@@ -122,8 +121,7 @@ impl Disk<'_> {
 
     /// `None` unless the file names the checkout.
     pub(crate) fn checkout_in(&self, file: &Path) -> Option<Fingerprint> {
-        let names = CheckoutNames::of(self.roots, self.variables);
-        names.fingerprint(&self.mounts.on_host(file)?, self.roots)
+        checkout::fingerprint(&self.mounts.on_host(file)?, self.roots, self.variables)
     }
 
     /// The `.dist-info` folders in a folder of installed packages.

@@ -78,10 +78,8 @@ class Mentions:
         wanted = {name.rpartition(".")[2] for name in packages}.union(*packages.values())
         words = {node: wanted.intersection(code.words) for node, code in codes.items()}
         for name, submodules in packages.items():
-            own, last = (
-                graph.module_of(namespace(sys.modules.get(name)))[1],
-                name.rpartition(".")[2],
-            )
+            own = graph.module_of(namespace(sys.modules.get(name)))[1]
+            last = name.rpartition(".")[2]
             for node, code in codes.items():
                 if node == own or last in words[node]:
                     named = submodules.keys() & (code.identifiers if node == own else words[node])
