@@ -71,8 +71,9 @@ def test_a_worker_uses_its_own_workspace(project):
 
 def test_a_file_that_only_one_worker_has_still_runs(project):
     address = unused_address()
-    project.module("conftest.py", "spy.record('up')")
-    project.module("test_0.py", "def test_a(): spy.wait_for('up', 4)")
+    # No process may be ready before all have started, or the run would cancel the late ones.
+    project.module("conftest.py", "spy.record('up'); spy.wait_for('up', 4)")
+    project.module("test_0.py", "def test_a(): pass")
     shutil.copytree(project.root, project.scratch / "stale")
     for number in range(1, 6):
         project.module(f"test_{number}.py", "def test_a(): pass")

@@ -31,7 +31,15 @@ def test_exitfirst_stops_the_other_processes_too(project):
     project.module(
         "test_2.py",
         """
-        def test_slow(): spy.record("started"); spy.wait_for("stopped")
+        import glob, select
+
+        def test_slow():
+            spy.record("started"); spy.wait_for("stopped")
+            # The notice may be printed before the worker has taken back the next test's ticket.
+            files = {os.path.realpath(fd): fd for fd in glob.glob("/proc/self/fd/*")}
+            (tickets,) = (fd for path, fd in files.items() if path.endswith("/tickets"))
+            while select.select([int(os.path.basename(tickets))], [], [], 0)[0]: time.sleep(0.01)
+
         def test_never(): pass
     """,
     )

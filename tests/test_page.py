@@ -29,6 +29,11 @@ MATRIX = """
 """
 
 
+def address(page):
+    """Playwright's `page.url` is a copy, which can lag behind `history.replaceState`."""
+    return page.evaluate("location.href")
+
+
 def red_run(project):
     project.module("test_a.py", SUITE)
     project.write("chipherd.toml", MATRIX)
@@ -73,7 +78,7 @@ def test_a_red_run_shows_its_causes_and_its_address_is_its_state(project, browse
     assert "whole-output" in page.inner_text("#causes")
     check_screen(page)
 
-    reader = browser.open(page.url, viewport=PHONE, permissions=["clipboard-read"])
+    reader = browser.open(address(page), viewport=PHONE, permissions=["clipboard-read"])
     assert is_in_view(reader.locator("#causes details details > summary"))
     reader.click(".command button")
     command = shlex.split(reader.evaluate("navigator.clipboard.readText()"))
@@ -104,16 +109,19 @@ def test_lists_and_the_timeline_work_by_keyboard_mouse_and_touch(project, browse
     page.focus("canvas")
     page.keyboard.press("ArrowRight")
     expect(page.locator(".pointed")).to_contain_text("pytest starts")
-    for key in ("ArrowRight", "ArrowRight", *"++++++++"):
+    # The lane's first process may have made way for another before it ran a test.
+    for _ in range(page.evaluate("timeline.lanes[0].spans.findIndex((span) => span.test)")):
+        page.keyboard.press("ArrowRight")
+    for key in "++++++++":
         page.keyboard.press(key)
-    assert "zoom=" in page.url and "test_a.py::" in page.inner_text(".pointed")
+    assert "zoom=" in address(page) and "test_a.py::" in page.inner_text(".pointed")
     labels = page.evaluate("ticks(timelineGeometry()).map(([, label]) => label)")
     assert len(set(labels)) == len(labels) > 2
     page.keyboard.press("Enter")
     assert page.locator("#tests details[open] > summary:focus").count() == 1
 
     page.get_by_role("button", name="Whole run").tap()
-    assert "zoom=" not in page.url
+    assert "zoom=" not in address(page)
     page.locator("canvas").tap(position={"x": 180, "y": 30})
     expect(page.locator(".pointed")).to_contain_text("pytest starts")
     box = page.locator("canvas").bounding_box()
@@ -124,7 +132,7 @@ def test_lists_and_the_timeline_work_by_keyboard_mouse_and_touch(project, browse
     page.mouse.move(1275, box["y"] + 200)
     assert page.evaluate(picture) != before
     page.mouse.up()
-    assert "zoom=" in page.url
+    assert "zoom=" in address(page)
 
 
 def test_a_page_shows_the_selection_the_baseline_known_failures_and_rates(project, browser):
